@@ -1,0 +1,99 @@
+"""What all layers share: registration, a config read from the constructor, small helpers."""
+
+import inspect
+from collections.abc import Collection
+from typing import Any, Self, TypeAlias
+
+import keras
+from keras import ops
+
+from keras_transformers.storage import FORMAT_VERSIONS, check_version
+
+Tensor: TypeAlias = Any
+Shape: TypeAlias = tuple[Any, ...]
+
+register = keras.saving.register_keras_serializable(package="keras_transformers")
+
+
+class Configured(keras.layers.Layer):
+    """A layer that keeps each constructor argument in an attribute of the same name."""
+
+    def get_config(self) -> dict[str, Any]:
+        config = {
+            name: keras.saving.serialize_keras_object(getattr(self, name))
+            for name in constructor_arguments(type(self))
+            # A user's subclass may add arguments and write them into the config by itself.
+            if hasattr(self, name)
+        }
+        return {**super().get_config(), **config, "format_version": FORMAT_VERSIONS["layer"]}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        arguments = keras.saving.deserialize_keras_object(config)
+        check_version("layer", arguments.pop("format_version", 1), f"The saved {cls.__name__}")
+        return cls(**arguments)
+
+
+def constructor_arguments(cls: type) -> list[str]:
+    """Names that `cls(...)` takes beyond Keras's own, those passed on as `**kwargs` included."""
+    names: list[str] = []
+    for ancestor in cls.__mro__:
+        if ancestor is Configured:
+            break
+        if "__init__" in vars(ancestor):
+            parameters = inspect.signature(vars(ancestor)["__init__"]).parameters.values()
+            kinds = {parameter.name: parameter.kind for parameter in parameters}
+            variadic = (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL)
+            names += [name for name, kind in kinds.items() if kind not in variadic]
+            if inspect.Parameter.VAR_KEYWORD not in kinds.values():
+                break
+    return [name for name in dict.fromkeys(names) if name not in ("self", "name", "dtype")]
+
+
+def check_choice(argument: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"`{argument}` must be one of {listed}; got {value!r}.")
+
+
+def check_rate(argument: str, value: float) -> None:
+    if not 0 <= value < 1:
+        raise ValueError(f"`{argument}` must be at least 0 and below 1; got {value!r}.")
+
+
+def first_given(*candidates: Tensor | None) -> Tensor | None:
+    return next((candidate for candidate in candidates if candidate is not None), None)
+
+
+def given(**arguments: Any) -> dict[str, Any]:
+    """The arguments that are set, so that a plugged-in layer need not accept the others."""
+    return {
+        name: value for name, value in arguments.items() if value is not None and value is not False
+    }
+
+
+def built_dense(name: str, inputs: int, outputs: int, **options: Any) -> keras.layers.Dense:
+    dense = keras.layers.Dense(outputs, name=name, **options)
+    dense.build((None, inputs))
+    return dense
+
+
+def weights_by_path(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
+    """A built layer's weights, by their paths inside it."""
+    return {weight.path.removeprefix(f"{layer.path}/"): weight for weight in layer.weights}
+
+
+def as_rows(inputs: Tensor) -> Tensor:
+    """(..., width) -> (rows, width). TensorFlow fuses bias and activation at rank 2 only."""
+    return ops.reshape(inputs, (-1, inputs.shape[-1]))
+
+
+def rows_like(rows: Tensor, inputs: Tensor) -> Tensor:
+    """(rows, width) -> (..., width), with the leading axes of `inputs`."""
+    return ops.reshape(rows, (*ops.shape(inputs)[:-1], rows.shape[-1]))
+
+
+def as_pair(size: int | tuple[int, int] | list[int]) -> tuple[int, int]:
+    """One number or (height, width) -> (height, width)."""
+    height, width = (size, size) if isinstance(size, int) else size
+    return height, width

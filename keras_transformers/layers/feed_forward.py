@@ -1,0 +1,76 @@
+"""The position-wise feed-forward network: equation 2 of "Attention Is All You Need"."""
+
+import functools
+from typing import Any
+
+import keras
+
+from keras_transformers.layers.base import (
+    Configured,
+    Shape,
+    Tensor,
+    as_rows,
+    built_dense,
+    check_rate,
+    register,
+    rows_like,
+)
+
+
+@register
+class FeedForward(Configured):
+    """Two dense layers applied to each position of (..., width).
+
+    Args:
+        hidden_dim: Width between the two layers.
+        activation: A Keras activation, or "gelu_tanh" for GELU's tanh form. "gelu" is exact.
+        dropout: Dropout on the hidden units.
+        gated: Multiply the activated units by a second projection (SwiGLU with "silu").
+        use_bias: Whether the dense layers have biases.
+
+    Example:
+        >>> tuple(FeedForward(hidden_dim=128)(keras.random.normal((2, 5, 32))).shape)
+        (2, 5, 32)
+    """
+
+    def __init__(
+        self,
+        hidden_dim: int,
+        activation: Any = "relu",
+        dropout: float = 0.0,
+        gated: bool = False,
+        use_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        check_rate("dropout", dropout)
+        self.hidden_dim = hidden_dim
+        self.activation = activation
+        self.dropout = dropout
+        self.gated = gated
+        self.use_bias = use_bias
+        self.supports_masking = True
+        self.activate = (
+            functools.partial(keras.activations.gelu, approximate=True)
+            if activation == "gelu_tanh"
+            else keras.activations.get(activation)
+        )
+
+    def build(self, input_shape: Shape) -> None:
+        width = input_shape[-1]
+        dense = functools.partial(built_dense, use_bias=self.use_bias, dtype=self.dtype_policy)
+        self.hidden_dense = dense("hidden", width, self.hidden_dim)
+        self.linear_dense = dense("linear", width, self.hidden_dim) if self.gated else None
+        self.hidden_dropout = keras.layers.Dropout(self.dropout, dtype=self.dtype_policy)
+        self.output_dense = dense("output", self.hidden_dim, width)
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        rows = as_rows(inputs)
+        hidden = self.activate(self.hidden_dense(rows))
+        if self.linear_dense is not None:
+            hidden = hidden * self.linear_dense(rows)
+        hidden = self.hidden_dropout(hidden, training=training)
+        return rows_like(self.output_dense(hidden), inputs)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape

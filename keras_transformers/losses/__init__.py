@@ -1,0 +1,5 @@
+"""Losses. They use `keras.ops` only and work with plain `compile` and `fit`."""
+
+from keras_transformers.losses.cross_entropy import SmoothedCrossEntropy
+
+__all__ = ["SmoothedCrossEntropy"]

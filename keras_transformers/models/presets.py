@@ -1,0 +1,24 @@
+"""Named model sizes: for each model class, the constructor arguments of each preset."""
+
+from typing import Any
+
+
+def _vit(patch_size: int, depth: int, width: int, num_heads: int, **more: Any) -> dict[str, Any]:
+    sizes = {"patch_size": patch_size, "depth": depth, "width": width, "num_heads": num_heads}
+    return {**sizes, "hidden_dim": 4 * width, **more}
+
+
+PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    "ViT": {
+        "vit_ti16": _vit(16, 12, 192, 3),
+        "vit_s16": _vit(16, 12, 384, 6),
+        "vit_b16": _vit(16, 12, 768, 12),
+        "vit_b32": _vit(32, 12, 768, 12),
+        "vit_l16": _vit(16, 24, 1024, 16, dropout=0.1),
+        "vit_l32": _vit(32, 24, 1024, 16, dropout=0.1),
+        "vit_h14": _vit(14, 32, 1280, 16, dropout=0.1),
+        "vit_r50_b16": _vit(1, 12, 768, 12, dropout=0.1, resnet_stages=(3, 4, 9)),
+        # Not from the paper: small enough to train from nothing on a laptop.
+        "vit_micro4": _vit(4, 4, 64, 4, image_size=(32, 32)),
+    },
+}

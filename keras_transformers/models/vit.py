@@ -1,0 +1,228 @@
+"""The Vision Transformer of "An Image is Worth 16x16 Words"."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import keras
+from keras import ops
+
+from keras_transformers.layers import Encoder, EncoderBlock, PatchEmbedding, PositionalEncoding
+from keras_transformers.layers.base import (
+    Configured,
+    Shape,
+    Tensor,
+    as_pair,
+    built_dense,
+    check_choice,
+    register,
+    weights_by_path,
+)
+from keras_transformers.layers.interpolation import resize_grid
+from keras_transformers.layers.patch_embedding import flatten_grid
+from keras_transformers.models.hybrid_stem import HybridStem
+from keras_transformers.models.presets import PRESETS
+
+POOLINGS = ("token", "mean", "token_and_mean")
+
+
+@register
+class ViT(Configured, keras.Model):
+    """Images (batch, height, width, channels) -> logits (batch, num_classes).
+
+    The model takes images of any size, and resizes its grid of positions to fit.
+
+    Args:
+        patch_size: Side of a patch, in pixels; for a hybrid, in cells of the feature map.
+        depth: Number of blocks.
+        width: Width of a token.
+        num_heads: Attention heads.
+        hidden_dim: Hidden width of the feed-forward networks.
+        num_classes: With None there is no head, and the result is the pooled features.
+        image_size: The (height, width) that the learned positions are stored for.
+        channels: Channels of an image.
+        pooling: "token" reads a class token. "mean" averages the patches and has no class token.
+            "token_and_mean" joins the two, as DINOv2's classifiers do.
+        positions: "learned_2d", or "sine_2d" for fixed ones.
+        resize_method: How learned positions are resized; see `PositionalEncoding`.
+        representation_dim: Width of a dense tanh layer before the head, as in pre-training.
+        resnet_stages: For a hybrid: the number of bottlenecks in each stage of its ResNet.
+        dropout: After the positions, after attention and after both feed-forward layers.
+        activation, gated, norm_epsilon, attention_dropout, stochastic_depth, layer_scale: As in
+            `EncoderBlock`.
+
+    Example:
+        >>> model = ViT.from_preset("vit_ti16", num_classes=10)
+        >>> tuple(model(keras.ops.zeros((1, 96, 160, 3))).shape)
+        (1, 10)
+    """
+
+    def __init__(
+        self,
+        patch_size: int,
+        depth: int,
+        width: int,
+        num_heads: int,
+        hidden_dim: int,
+        num_classes: int | None = 1000,
+        image_size: int | tuple[int, int] = (224, 224),
+        channels: int = 3,
+        pooling: str = "token",
+        positions: str = "learned_2d",
+        resize_method: str = "bilinear_aligned",
+        representation_dim: int | None = None,
+        resnet_stages: Sequence[int] | None = None,
+        activation: str = "gelu_tanh",
+        gated: bool = False,
+        norm_epsilon: float = 1e-6,
+        dropout: float = 0.0,
+        attention_dropout: float = 0.0,
+        stochastic_depth: float = 0.0,
+        layer_scale: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{"name": "vit", **kwargs})
+        check_choice("pooling", pooling, POOLINGS)
+        check_choice("positions", positions, ("learned_2d", "sine_2d"))
+        self.patch_size = patch_size
+        self.depth = depth
+        self.width = width
+        self.num_heads = num_heads
+        self.hidden_dim = hidden_dim
+        self.num_classes = num_classes
+        self.image_size = as_pair(image_size)
+        self.channels = channels
+        self.pooling = pooling
+        self.positions = positions
+        self.resize_method = resize_method
+        self.representation_dim = representation_dim
+        self.resnet_stages = tuple(resnet_stages) if resnet_stages else None
+        self.activation = activation
+        self.gated = gated
+        self.norm_epsilon = norm_epsilon
+        self.dropout = dropout
+        self.attention_dropout = attention_dropout
+        self.stochastic_depth = stochastic_depth
+        self.layer_scale = layer_scale
+        # The arguments fix every weight's shape, so the model is ready before its first call.
+        self.build((None, *self.image_size, channels))
+
+    @classmethod
+    def from_preset(cls, name: str, **overrides: Any) -> Self:
+        """A freshly initialised model of a named size. `overrides` are constructor arguments."""
+        check_choice("name", name, PRESETS["ViT"])
+        return cls(**{**PRESETS["ViT"][name], **overrides})
+
+    def build(self, input_shape: Shape) -> None:
+        if self.built:
+            return
+        policy = {"dtype": self.dtype_policy}
+        self.stem = None
+        if self.resnet_stages:
+            self.stem = HybridStem(self.resnet_stages, name="stem", **policy)
+            self.stem.build(input_shape)
+            input_shape = self.stem.compute_output_shape(input_shape)
+
+        self.patches = PatchEmbedding(
+            self.patch_size, self.width, flatten=False, name="patches", **policy
+        )
+        self.patches.build(input_shape)
+        self.grid_positions = PositionalEncoding(
+            self.positions,
+            resize_method=self.resize_method,
+            normalize=False,
+            name="positions",
+            **policy,
+        )
+        self.grid_positions.build(self.patches.compute_output_shape(input_shape))
+        if self.pooling != "mean":
+            self.class_token = self.add_weight((self.width,), "zeros", name="class_token")
+            initializer = keras.initializers.RandomNormal(stddev=0.02)
+            self.class_position = self.add_weight((self.width,), initializer, name="class_position")
+        self.token_dropout = keras.layers.Dropout(self.dropout, name="dropout", **policy)
+
+        block = EncoderBlock(
+            self.num_heads,
+            self.hidden_dim,
+            activation=self.activation,
+            gated=self.gated,
+            norm_first=True,
+            norm_epsilon=self.norm_epsilon,
+            dropout=self.dropout,
+            hidden_dropout=self.dropout,
+            attention_dropout=self.attention_dropout,
+            stochastic_depth=self.stochastic_depth,
+            layer_scale=self.layer_scale,
+        )
+        self.encoder = Encoder(block, self.depth, name="encoder", **policy)
+        self.encoder.build((None, None, self.width))
+
+        pooled_dim = self.width * (2 if self.pooling == "token_and_mean" else 1)
+        self.feature_dim = self.representation_dim or pooled_dim
+        self.representation = self.head = None
+        if self.representation_dim:
+            self.representation = built_dense(
+                "representation", pooled_dim, self.feature_dim, activation="tanh", **policy
+            )
+        if self.num_classes:
+            self.head = built_dense(
+                "head", self.feature_dim, self.num_classes, kernel_initializer="zeros", **policy
+            )
+
+    def embed(self, images: Tensor, training: bool | None = None) -> Tensor:
+        """Images -> the encoder's input, (batch, tokens, width), with any class token first."""
+        features = images if self.stem is None else self.stem(images)
+        tokens = flatten_grid(self.grid_positions(self.patches(features)))
+        if self.pooling != "mean":
+            first = ops.cast(ops.add(self.class_token, self.class_position), tokens.dtype)
+            first = ops.tile(ops.reshape(first, (1, 1, -1)), (ops.shape(tokens)[0], 1, 1))
+            tokens = ops.concatenate([first, tokens], axis=1)
+        return self.token_dropout(tokens, training=training)
+
+    def encode(self, images: Tensor, training: bool | None = None) -> Tensor:
+        """Images -> every token after the final norm, (batch, tokens, width)."""
+        return self.encoder(self.embed(images, training), training=training)
+
+    def call(self, images: Tensor, training: bool | None = None) -> Tensor:
+        # When only the class token is read, the last block need not compute the other rows.
+        rows = 1 if self.pooling == "token" else None
+        tokens = self.encoder(self.embed(images, training), rows=rows, training=training)
+        features = self._pool(tokens)
+        if self.representation is not None:
+            features = self.representation(features)
+        return features if self.head is None else self.head(features)
+
+    def _pool(self, tokens: Tensor) -> Tensor:
+        if self.pooling == "mean":
+            return ops.mean(tokens, axis=1)
+        # LiteRT's GPU refuses `tokens[:, 0]`.
+        first = ops.reshape(tokens[:, :1], (-1, self.width))
+        if self.pooling == "token":
+            return first
+        return ops.concatenate([first, ops.mean(tokens[:, 1:], axis=1)], axis=-1)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (input_shape[0], self.num_classes or self.feature_dim)
+
+    def adapted(self, num_classes: int | None = None, **overrides: Any) -> Self:
+        """A copy with these weights, for fine-tuning.
+
+        Args:
+            num_classes: If given, the copy has a fresh head of this size and, as in the paper,
+                no representation layer.
+            **overrides: Constructor arguments that leave the weights' shapes alone, such as
+                `dropout`; or `image_size`, to store the positions resized.
+        """
+        if num_classes is not None:
+            overrides = {"num_classes": num_classes, "representation_dim": None, **overrides}
+        copy = type(self).from_config({**self.get_config(), **overrides})
+        sources = weights_by_path(self)
+        for path, weight in weights_by_path(copy).items():
+            if num_classes is not None and path.startswith(("head/", "representation/")):
+                continue
+            source = sources.get(path)
+            if path == "positions/table" and source is not None:
+                source = resize_grid(source, *weight.shape[:2], self.resize_method)
+            if source is None or tuple(source.shape) != tuple(weight.shape):
+                raise ValueError(f"With {overrides}, the trained weights no longer fit {path}.")
+            weight.assign(source)
+        return copy

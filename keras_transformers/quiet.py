@@ -1,0 +1,54 @@
+"""What reaches the terminal: our messages do, and the native libraries' chatter does not."""
+
+import contextlib
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# Someone who has set TensorFlow's log level wants to see its log.
+_HIDE_NATIVE_LOG = "TF_CPP_MIN_LOG_LEVEL" not in os.environ
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because progress bars and notebooks replace the stream.
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
+log = logging.getLogger("keras_transformers")
+log.addHandler(_StandardError())
+log.setLevel(logging.INFO)
+log.propagate = False
+
+
+@contextlib.contextmanager
+def native_log_hidden() -> Iterator[None]:
+    """Discards standard error. Some native code writes there whatever the log level is."""
+    if not _HIDE_NATIVE_LOG:
+        yield
+        return
+    sys.stderr.flush()
+    terminal = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(terminal, 2)
+        os.close(terminal)
+
+
+def start_keras_quietly() -> None:
+    """Imports Keras and its backend, unless the program has done so already."""
+    if "keras" in sys.modules:
+        return
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with native_log_hidden():
+        importlib.import_module("keras")
+    if _HIDE_NATIVE_LOG:
+        logging.getLogger("tensorflow").setLevel(logging.ERROR)
+        logging.getLogger("absl").setLevel(logging.ERROR)
