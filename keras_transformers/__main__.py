@@ -1,0 +1,3 @@
+from keras_transformers.cli import main
+
+main()

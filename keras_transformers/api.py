@@ -1,0 +1,135 @@
+"""`load` and `train`, the two ways to get a `Predictor`."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_transformers import checkpoints
+from keras_transformers.data.splits import TRAIN
+from keras_transformers.errors import UserError
+from keras_transformers.models import PRESETS
+from keras_transformers.predictor import Predictor
+from keras_transformers.runtimes import KerasRuntime, LiteRTRuntime, SavedModelRuntime
+from keras_transformers.runtimes.saved_model import newest_version
+from keras_transformers.tasks import TASKS, Task
+from keras_transformers.tasks.task import Examples
+from keras_transformers.training import data as run_data
+from keras_transformers.training.recipe import Recipe, load_recipe, shipped_recipes
+from keras_transformers.training.run import run
+from keras_transformers.training.run_folder import RunFolder
+
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+KINDS = "a hub id, a checkpoint folder, a run folder, an exported SavedModel or a .tflite"
+
+
+def load(model: str | os.PathLike[str] | Task) -> Predictor:
+    """Opens a hub id, a checkpoint folder, a run folder, a SavedModel, a `.tflite` or a task."""
+    if isinstance(model, Task):
+        return Predictor(KerasRuntime(model))
+    if not isinstance(model, str | os.PathLike):
+        raise UserError(
+            f"Cannot load a {type(model).__name__}. Wrap a Keras model in a task, which adds its "
+            "labels and preprocessing: kt.load(kt.tasks.Classification(model, labels, image_size))."
+        )
+    name, path = os.fspath(model), Path(model).expanduser()
+    if not path.exists():
+        # `runs/typo` has the form of a hub id, but its first half is a folder here.
+        if (
+            not HUB_ID.fullmatch(name)
+            or path.parent.is_dir()
+            or path.suffix in (".tflite", ".keras")
+        ):
+            raise UserError(f"{name} does not exist. A model is {KINDS}.")
+        path = checkpoints.download(name)
+
+    if path.is_file() and path.suffix.lower() == ".tflite":
+        return Predictor(LiteRTRuntime(path))
+    if RunFolder(path).exists():
+        task, held_out = RunFolder(path).load()
+        return Predictor(KerasRuntime(task), held_out)
+    if checkpoints.is_checkpoint(path):
+        return load(checkpoints.import_checkpoint(path, name))
+    if version := newest_version(path):
+        return Predictor(SavedModelRuntime(version))
+    raise UserError(f"{name} is not a model with its labels and preprocessing: {KINDS}.")
+
+
+def train(
+    recipe: str | Path,
+    data: str | Path | tf.data.Dataset,
+    out: str | Path,
+    *,
+    task: Task | None = None,
+    start_from: str | Path | None = None,
+    minutes: float | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    validation_data: tf.data.Dataset | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    strategy: tf.distribute.Strategy | None = None,
+) -> Predictor:
+    """Trains by a recipe into the run folder `out`, and returns the best checkpoint.
+
+    Args:
+        recipe: A YAML file, or a name from `list_recipes`.
+        data: A data set's path; or, with `task`, ready batches such as `task.dataset` gives.
+        task: A model of your own, in place of the recipe's. It is trained as it is, in place.
+        start_from: A hub id or a model's path, in place of the recipe's starting model.
+        minutes: Fit the whole schedule to this much time from the first step.
+        overrides: Recipe values by dotted key, such as `{"training.batch_size": 8}`.
+        validation_data: Batches to validate on, when `data` is batches.
+        callbacks: Keras callbacks. An epoch, to them, is the stretch between two validations.
+        strategy: Defaults to the current one. Build a `task`'s model in its scope.
+    """
+    start = {"model.checkpoint": os.fspath(start_from), "model.preset": None} if start_from else {}
+    settings = load_recipe(recipe, {**(overrides or {}), **start})
+    if minutes is not None and not 0 < minutes < float("inf"):
+        raise UserError(f"--minutes must be above 0; got {minutes}.")
+    if task is not None and start_from is not None:
+        raise UserError("Give `task` or `start_from`, not both.")
+    folder = RunFolder(Path(out))
+    folder.check_free()
+    strategy = strategy or tf.distribute.get_strategy()
+    keras.utils.set_random_seed(settings.training.seed)
+
+    if isinstance(data, tf.data.Dataset):
+        if task is None:
+            raise UserError("Batches carry no class names or image size; pass a `task` with them.")
+        batches = run_data.from_datasets(settings, data, validation_data, timed=minutes is not None)
+    else:
+        if validation_data is not None:
+            raise UserError("`validation_data` goes with batches; a path brings its own splits.")
+        examples = TASKS[settings.task].read(Path(data), TRAIN)
+        if task is None:
+            with strategy.scope():
+                task = _starting_task(settings, examples)
+        batches = run_data.from_files(task, settings, Path(data), examples)
+
+    run(task, settings, batches, folder, minutes, callbacks, strategy)
+    return Predictor(KerasRuntime(task), batches.held_out)
+
+
+def _starting_task(recipe: Recipe, examples: Examples) -> Task:
+    model = recipe.model
+    if model.checkpoint:
+        task = load(model.checkpoint).runtime.keras_task()
+        return task.for_fine_tuning(model.options, examples, recipe.data)
+    if model.preset is None:
+        raise UserError("The recipe needs model.checkpoint or model.preset; or pass --from.")
+    return TASKS[recipe.task].from_preset(model.preset, model.options, examples, recipe.data)
+
+
+def list_presets() -> list[str]:
+    return [name for presets in PRESETS.values() for name in presets]
+
+
+def list_recipes() -> dict[str, str]:
+    """Each shipped recipe's name, and the first line of its file."""
+    return {
+        name: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+        for name, path in shipped_recipes().items()
+    }

@@ -1,0 +1,34 @@
+"""Imports Hugging Face checkpoints, from the hub or from a folder, as tasks."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from keras_transformers.checkpoints import vit
+from keras_transformers.checkpoints.checkpoint import Checkpoint
+from keras_transformers.checkpoints.hub import download
+from keras_transformers.errors import UserError, listing
+from keras_transformers.tasks import Task
+
+__all__ = ["download", "import_checkpoint", "is_checkpoint"]
+
+IMPORTERS: dict[str, Callable[[Checkpoint], Task]] = {
+    "vit": vit.import_vit,
+    "dinov2": vit.import_dinov2,
+}
+
+
+def is_checkpoint(folder: Path) -> bool:
+    return (folder / "config.json").is_file()
+
+
+def import_checkpoint(folder: Path, name: str) -> Task:
+    """`name` is what the user called the checkpoint, for messages."""
+    checkpoint = Checkpoint(folder, name)
+    model_type = str(checkpoint.config.get("model_type"))
+    if model_type not in IMPORTERS:
+        raise UserError(
+            f"{name} has model_type {model_type!r}; the supported types are {listing([*IMPORTERS])}."
+        )
+    task = IMPORTERS[model_type](checkpoint)
+    checkpoint.report_unused()
+    return task

@@ -1,0 +1,80 @@
+"""A checkpoint folder: its settings, and an account of which of its weights were used."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import safetensors
+
+from keras_transformers.errors import UserError, listing
+from keras_transformers.layers.base import weights_by_path
+from keras_transformers.quiet import log
+from keras_transformers.storage import read_json
+
+
+class Checkpoint:
+    def __init__(self, folder: Path, name: str) -> None:
+        self.folder = folder
+        self.name = name
+        self.config = read_json(folder / "config.json")
+        self._used: set[str] = set()
+
+    def setting(self, key: str, default: Any = None) -> Any:
+        if key not in self.config and default is None:
+            raise UserError(f"{self.name}: config.json has no {key!r}.")
+        return self.config.get(key, default)
+
+    def labels(self, count: int) -> list[str]:
+        names = self.config.get("id2label") or {}
+        return [names.get(str(index), f"LABEL_{index}") for index in range(count)]
+
+    @functools.cached_property
+    def _files(self) -> dict[str, Any]:
+        """Each tensor's name -> the open file that holds it."""
+        # Shards are found by their own names: the index file could point outside the folder.
+        paths = sorted(self.folder.glob("model.safetensors")) or sorted(
+            self.folder.glob("model-*-of-*.safetensors")
+        )
+        if not paths:
+            raise UserError(
+                f"{self.name} has no model.safetensors. Pickled weights, such as "
+                "pytorch_model.bin, can run code and are never read. If you trust them, convert "
+                "them where transformers and PyTorch are installed, and load that folder:\n"
+                "  from transformers import AutoImageProcessor, AutoModelForImageClassification\n"
+                "  for part in (AutoImageProcessor, AutoModelForImageClassification):\n"
+                f"      part.from_pretrained({self.name!r}).save_pretrained('converted')"
+            )
+        files = {}
+        for path in paths:
+            try:
+                opened = safetensors.safe_open(path, "numpy")
+            except (safetensors.SafetensorError, OSError) as error:
+                raise UserError(f"{path} is damaged or incomplete: {error}") from error
+            files.update(dict.fromkeys(opened.keys(), opened))
+        return files
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._files
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        if key not in self:
+            raise UserError(f"{self.name} lacks the weight {key}, which its config.json implies.")
+        self._used.add(key)
+        return self._files[key].get_tensor(key).astype("float32", copy=False)
+
+    def assign(self, model: keras.Model, values: Mapping[str, np.ndarray]) -> None:
+        """Sets every weight of `model` from `values`, which are keyed by path inside the model."""
+        for path, weight in weights_by_path(model).items():
+            if values[path].shape != tuple(weight.shape):
+                raise UserError(
+                    f"{self.name}: config.json implies the shape {tuple(weight.shape)} for {path}, "
+                    f"and the weights have {values[path].shape}."
+                )
+            weight.assign(values[path])
+
+    def report_unused(self) -> None:
+        if unused := sorted(set(self._files) - self._used):
+            log.warning("%s: %d weight(s) not used: %s", self.name, len(unused), listing(unused))

@@ -1,0 +1,187 @@
+"""The commands: a thin shell over the Python interface, which loads only when one of them runs."""
+
+import itertools
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import keras_transformers as kt
+from keras_transformers.errors import UserError
+from keras_transformers.strict_yaml import parse_yaml
+
+app = typer.Typer(
+    help="Train, evaluate, export and run Transformer models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+MODEL_HELP = "A hub id, a checkpoint folder, a run folder, an exported SavedModel or a .tflite."
+Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
+Data = Annotated[Path, typer.Option(help="The data set's folder.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+LabelMap = Annotated[
+    Path | None, typer.Option(help="A JSON object from the data's classes to the model's labels.")
+]
+
+
+def complain(error: UserError) -> None:
+    print(f"error: {error}", file=sys.stderr)
+
+
+def _report(values: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(values))
+        return
+    for name, value in values.items():
+        print(f"{name}: {value:.4g}" if isinstance(value, float) else f"{name}: {value}")
+
+
+@app.command()
+def predict(
+    model: Model,
+    inputs: Annotated[
+        list[str], typer.Argument(metavar="INPUT...", help="Images, folders or globs.")
+    ],
+    as_json: AsJson = False,
+    threshold: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Leave out what scores lower.")
+    ] = None,
+) -> None:
+    """Print one line for each input. A bad input is reported and the rest are still done."""
+    predictor, failed = kt.load(model), False
+    for result in predictor.predict_each(inputs, threshold):
+        if isinstance(result, UserError):
+            complain(result)
+            failed = True
+        elif as_json:
+            print(json.dumps(result))
+        else:
+            print(f"{result['input']}: {predictor.task.format_result(result)}")
+    if failed:
+        raise typer.Exit(2)
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    data: Data,
+    split: Annotated[str | None, typer.Option(help="Defaults to the validation split.")] = None,
+    label_map: LabelMap = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a model on labelled data."""
+    _report(kt.load(model).evaluate(data, split, label_map), as_json)
+
+
+@app.command()
+def train(
+    recipe: Annotated[
+        str, typer.Argument(metavar="RECIPE", help="A YAML file, or a name from `list`.")
+    ],
+    data: Data,
+    out: Annotated[
+        Path | None, typer.Option(help="The run folder. Defaults to a new one under runs/.")
+    ] = None,
+    start_from: Annotated[
+        str | None, typer.Option("--from", metavar="MODEL", help="Start from this model.")
+    ] = None,
+    minutes: Annotated[float | None, typer.Option(help="Fit the schedule to this time.")] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a value: training.batch_size=8."),
+    ] = None,
+) -> None:
+    """Train by a recipe, and print the run folder."""
+    out = out or _new_run_folder(recipe)
+    overrides = dict(map(_key_and_value, changes or []))
+    kt.train(recipe, data, out, start_from=start_from, minutes=minutes, overrides=overrides)
+    print(out)
+
+
+def _key_and_value(change: str) -> tuple[str, Any]:
+    key, equals, value = change.partition("=")
+    if not equals:
+        raise UserError(f"--set takes KEY=VALUE, such as training.batch_size=8; got {change!r}.")
+    return key.strip(), parse_yaml(value, f"--set {change}")
+
+
+def _new_run_folder(recipe: str) -> Path:
+    numbered = (Path("runs", f"{Path(recipe).stem}-{number}") for number in itertools.count(1))
+    return next(folder for folder in numbered if not folder.exists())
+
+
+@app.command()
+def export(
+    model: Model,
+    out: Annotated[
+        Path, typer.Option(help="A folder for numbered SavedModels, or a .tflite file.")
+    ],
+    format: Annotated[
+        str | None, typer.Option(help="saved-model or litert. By default, --out decides.")
+    ] = None,
+    precision: Annotated[
+        str, typer.Option(help="float32; bfloat16 for a SavedModel; float16 or int8 for LiteRT.")
+    ] = "float32",
+    data: Annotated[
+        Path | None, typer.Option(help="Check on this data, and compare scores.")
+    ] = None,
+    label_map: LabelMap = None,
+    max_drop: Annotated[
+        float | None, typer.Option(help="The most that the score may fall. Defaults to 0.01.")
+    ] = None,
+    size: Annotated[
+        str | None, typer.Option(metavar="HxW", help="The network's input size.")
+    ] = None,
+    batch: Annotated[
+        int | None, typer.Option(help="A .tflite's batch size. Defaults to 1.")
+    ] = None,
+    xla: Annotated[
+        bool, typer.Option("--xla", help="Compile; the server must enable XLA.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a SavedModel or a .tflite, if it agrees with the model."""
+    sides = None if size is None else _height_and_width(size)
+    report = kt.load(model).export(
+        out,
+        format,
+        precision,
+        data=data,
+        label_map=label_map,
+        max_drop=max_drop,
+        size=sides,
+        batch_size=batch,
+        xla=xla,
+    )
+    _report(report, as_json)
+
+
+def _height_and_width(size: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(\d+)(?:x(\d+))?", size.lower())):
+        raise UserError(f"--size takes a height and a width, such as 224x320; got {size!r}.")
+    return int(match[1]), int(match[2] or match[1])
+
+
+@app.command()
+def benchmark(
+    model: Model,
+    batch: Annotated[int, typer.Option(min=1, help="Inputs in a batch.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Time a model on this machine."""
+    _report(kt.load(model).benchmark(batch), as_json)
+
+
+@app.command("list")
+def list_names() -> None:
+    """List the presets and recipes."""
+    print("Presets:", *kt.list_presets(), sep="\n  ")
+    recipes = kt.list_recipes()
+    width = max(map(len, recipes))
+    print("Recipes:", *(f"{name:{width}}  {about}" for name, about in recipes.items()), sep="\n  ")

@@ -1,0 +1,1 @@
+"""Readers, decoding and augmentation, in TensorFlow ops for tf.data and for serving."""

@@ -1,0 +1,119 @@
+"""Reads an image's EXIF orientation in TensorFlow ops, so that a SavedModel can do it too."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+UPRIGHT = 1
+ORIENTATION_TAG = 0x0112
+EXIF_PREFIX = b"Exif\0\0"
+
+
+def orientation(encoded: tf.Tensor) -> tf.Tensor:
+    """A JPEG, PNG or WebP file's bytes -> its orientation, 1 to 8. Absent or damaged gives 1."""
+    block = tf.case(
+        [
+            (is_jpeg(encoded), lambda: _jpeg_block(encoded)),
+            (has(encoded, 1, b"PNG"), lambda: _png_block(encoded)),
+            (is_webp(encoded), lambda: _webp_block(encoded)),
+        ],
+        default=lambda: tf.constant(b""),
+    )
+    prefix = tf.where(has(block, 0, EXIF_PREFIX), len(EXIF_PREFIX), 0)
+    return _tiff_orientation(_bytes_at(block, prefix, tf.strings.length(block)))
+
+
+def is_jpeg(encoded: tf.Tensor) -> tf.Tensor:
+    return has(encoded, 0, b"\xff\xd8")
+
+
+def is_webp(encoded: tf.Tensor) -> tf.Tensor:
+    return has(encoded, 8, b"WEBP")
+
+
+def has(data: tf.Tensor, start: tf.Tensor, expected: bytes) -> tf.Tensor:
+    return tf.equal(_bytes_at(data, start, len(expected)), expected)
+
+
+def _bytes_at(data: tf.Tensor, start: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """Offsets come from the file and may point anywhere, so past the end there is just nothing."""
+    length = tf.strings.length(data)
+    start, count = (
+        tf.cast(tf.clip_by_value(tf.cast(n, tf.int64), 0, tf.cast(length, tf.int64)), tf.int32)
+        for n in (start, count)
+    )
+    return tf.strings.substr(data, start, count)
+
+
+def _number(data: tf.Tensor, start: tf.Tensor, size: int, little_endian: tf.Tensor) -> tf.Tensor:
+    padded = _bytes_at(data, start, size) + b"\0" * size
+    digits = tf.cast(tf.io.decode_raw(padded, tf.uint8)[:size], tf.int64)
+    places = tf.constant([256**place for place in range(size)], tf.int64)
+    return tf.reduce_sum(digits * tf.where(little_endian, places, places[::-1]))
+
+
+def _walk(
+    data: tf.Tensor,
+    start: int,
+    passes: Callable[[tf.Tensor], tf.Tensor],
+    size_at: Callable[[tf.Tensor], tf.Tensor],
+) -> tf.Tensor:
+    """The offset of the first chunk that `passes` stops at, or one past the end of the file."""
+    length = tf.cast(tf.strings.length(data), tf.int64)
+    return tf.while_loop(
+        lambda at: (at < length) & passes(at),
+        lambda at: [at + size_at(at)],
+        [tf.constant(start, tf.int64)],
+    )[0]
+
+
+def _jpeg_block(data: tf.Tensor) -> tf.Tensor:
+    def is_exif(at: tf.Tensor) -> tf.Tensor:
+        return has(data, at, b"\xff\xe1") & has(data, at + 4, EXIF_PREFIX)
+
+    def is_other_header(at: tf.Tensor) -> tf.Tensor:
+        return has(data, at, b"\xff") & ~has(data, at, b"\xff\xda") & ~is_exif(at)
+
+    def segment_size(at: tf.Tensor) -> tf.Tensor:
+        is_fill_byte = has(data, at, b"\xff\xff")
+        return tf.where(is_fill_byte, tf.constant(1, tf.int64), 2 + _number(data, at + 2, 2, False))
+
+    at = _walk(data, 2, is_other_header, segment_size)
+    return tf.where(is_exif(at), _bytes_at(data, at + 4, segment_size(at) - 4), b"")
+
+
+def _png_block(data: tf.Tensor) -> tf.Tensor:
+    at = _walk(
+        data,
+        8,
+        lambda at: ~has(data, at + 4, b"eXIf"),
+        lambda at: 12 + _number(data, at, 4, False),
+    )
+    return _bytes_at(data, at + 8, _number(data, at, 4, False))
+
+
+def _webp_block(data: tf.Tensor) -> tf.Tensor:
+    at = _walk(
+        data,
+        12,
+        lambda at: ~has(data, at, b"EXIF"),
+        # Chunks are padded to an even size.
+        lambda at: 8 + (_number(data, at + 4, 4, True) + 1) // 2 * 2,
+    )
+    return _bytes_at(data, at + 8, _number(data, at + 4, 4, True))
+
+
+def _tiff_orientation(tiff: tf.Tensor) -> tf.Tensor:
+    little_endian = has(tiff, 0, b"II")
+    directory = _number(tiff, 4, 4, little_endian)
+    entries = _bytes_at(tiff, directory + 2, 12 * _number(tiff, directory, 2, little_endian))
+    at = _walk(
+        entries,
+        0,
+        lambda at: _number(entries, at, 2, little_endian) != ORIENTATION_TAG,
+        lambda at: 12,
+    )
+    is_long = _number(entries, at + 2, 2, little_endian) == 4
+    short, long = (_number(entries, at + 8, size, little_endian) for size in (2, 4))
+    value = tf.cast(tf.where(is_long, long, short), tf.int32)
+    return tf.where((value >= 1) & (value <= 8), value, UPRIGHT)

@@ -1,0 +1,99 @@
+"""Reads a folder for each class: `[split/]class/image`."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from keras_transformers.data.decoding import IMAGE_SUFFIXES
+from keras_transformers.data.examples import LabelledImages
+from keras_transformers.data.splits import ALIASES, UNSPLIT
+from keras_transformers.errors import UserError, listing
+from keras_transformers.quiet import log
+
+SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+
+
+def find_splits(root: Path) -> dict[str, Path]:
+    """Each split's folder of class folders."""
+    folders = _subfolders(root)
+    nested = {folder.name: folder for folder in folders if _subfolders(folder)}
+    # A folder of pictures of trains is a class: a split has folders inside it.
+    if any(name.lower() in ALIASES for name in nested):
+        return nested
+    # Archives unpack into one wrapping folder, and ImageNet's classes sit under `images`.
+    if len(folders) == 1 and nested:
+        return find_splits(folders[0])
+    return {UNSPLIT: root}
+
+
+def read(folder: Path) -> LabelledImages:
+    by_class = {path.name: images_under(path) for path in _subfolders(folder)}
+    images = {name: found for name, found in by_class.items() if found}
+    if not images:
+        raise UserError(
+            f"{folder} has no class folders with images in them. "
+            "The layout is FOLDER/[split/]class/image.jpg, or TFRecord shards."
+        )
+    _report([path for path in folder.iterdir() if _is_image(path)], folder, "in no class folder")
+
+    files = [path for found in images.values() for path in found]
+    paths = tf.constant([os.fsencode(path) for path in files])
+
+    def reader(rows: np.ndarray, shuffle_seed: int | None) -> tf.data.Dataset:
+        order = tf.data.Dataset.from_tensor_slices(rows)
+        if shuffle_seed is not None:
+            order = order.shuffle(len(rows), seed=shuffle_seed)
+        return order.map(
+            lambda row: (row, paths[row], tf.io.read_file(paths[row])),
+            num_parallel_calls=tf.data.AUTOTUNE,
+        )
+
+    return LabelledImages(
+        location=folder,
+        class_names=list(images),
+        class_ids=None,
+        names=[path.relative_to(folder).as_posix() for path in files],
+        labels=np.repeat(np.arange(len(images)), [len(found) for found in images.values()]),
+        rows=np.arange(len(files)),
+        reader=reader,
+    )
+
+
+def images_under(folder: Path) -> list[Path]:
+    """Every image in a folder and its subfolders, in name order."""
+    files = _visible_files(folder)
+    others = [path for path in files if not _is_image(path)]
+    _report(others, folder, "not JPEG, PNG, WebP, BMP or GIF files")
+    return [path for path in files if _is_image(path)]
+
+
+def is_visible(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in SYSTEM_FILES
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES and is_visible(path.name)
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    with os.scandir(folder) as entries:
+        return sorted(Path(e.path) for e in entries if is_visible(e.name) and e.is_dir())
+
+
+def _visible_files(folder: Path) -> list[Path]:
+    def refuse(error: OSError) -> None:
+        raise UserError(f"Cannot read {error.filename}: {error.strerror}.")
+
+    files = []
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        folders[:] = filter(is_visible, folders)
+        files += [Path(parent, name) for name in names if is_visible(name)]
+    return sorted(files)
+
+
+def _report(skipped: list[Path], folder: Path, reason: str) -> None:
+    if skipped:
+        names = listing([str(path.relative_to(folder)) for path in skipped], limit=3)
+        log.warning("Skipped %d file(s) under %s, %s: %s", len(skipped), folder, reason, names)

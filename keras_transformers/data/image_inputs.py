@@ -1,0 +1,105 @@
+"""The images that users hand to `predict`, in whatever form, as encoded bytes."""
+
+import dataclasses
+import functools
+import glob
+import io
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from keras_transformers.data.image_folder import images_under, is_visible
+from keras_transformers.errors import UserError
+from keras_transformers.storage import read_bytes
+
+
+@dataclasses.dataclass(frozen=True)
+class Input:
+    """One input's name, and a function that reads it, so that a large folder is not held whole."""
+
+    name: str
+    read: Callable[[], bytes]
+
+
+def image_inputs(inputs: Any) -> list[Input]:
+    """One or many of: a file, a folder, a glob, encoded bytes, a uint8 array, a Pillow image."""
+    is_one_array = hasattr(inputs, "ndim") and inputs.ndim in (2, 3) and inputs.dtype != object
+    if is_one_array or isinstance(inputs, str | os.PathLike | bytes | bytearray | Image.Image):
+        inputs = [inputs]
+    found = []
+    for position, item in enumerate(inputs):
+        if isinstance(item, str | os.PathLike):
+            found += [
+                Input(name, functools.partial(read_bytes, Path(name))) for name in _files(item)
+            ]
+        else:
+            name = f"input {position}"
+            found.append(Input(name, functools.partial(_encode, item, name)))
+    return found
+
+
+def _files(pattern: str | os.PathLike[str]) -> list[str]:
+    text = os.fspath(pattern)
+    if Path(text).is_dir():
+        files = [str(path) for path in images_under(Path(text))]
+    elif Path(text).exists() or not glob.has_magic(text):
+        return [text]
+    else:
+        # pathlib's glob takes no absolute patterns.
+        matches = map(Path, sorted(glob.glob(text, recursive=True)))  # noqa: PTH207
+        files = [str(path) for path in matches if path.is_file() and is_visible(path.name)]
+    if not files:
+        raise UserError(f"No images found at {text}.")
+    return files
+
+
+def _encode(item: Any, name: str) -> bytes:
+    """Pixels go through a lossless file, so that every input meets the one decoding rule."""
+    if isinstance(item, bytes | bytearray):
+        return bytes(item)
+    if not isinstance(item, Image.Image):
+        item = _from_array(np.asarray(item), name)
+    image = ImageOps.exif_transpose(item)
+    if image.mode.startswith("I;16"):
+        # Pillow's own conversion clips 16-bit grey instead of scaling it.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode == "P":
+        image = image.convert("RGBA")
+    encoded = io.BytesIO()
+    image.convert("RGB").save(encoded, "BMP")
+    return encoded.getvalue()
+
+
+def _from_array(pixels: np.ndarray, name: str) -> Image.Image:
+    if pixels.dtype != np.uint8:
+        raise UserError(
+            f"{name} has dtype {pixels.dtype}, which leaves its range unclear. "
+            "Pass uint8 pixels from 0 to 255."
+        )
+    if pixels.ndim == 3 and pixels.shape[-1] == 1:
+        pixels = pixels[..., 0]
+    if not pixels.size or not (
+        pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[-1] in (3, 4))
+    ):
+        raise UserError(f"{name} has shape {pixels.shape}; an image is (height, width, 3).")
+    return Image.fromarray(pixels)
+
+
+def synthetic_images(count: int) -> list[bytes]:
+    """Seeded JPEGs with detail at every scale, for checks and timings when there is no data."""
+    random, images = np.random.default_rng(0), []
+    for index in range(count):
+        size = (480, 360) if index % 2 else (360, 480)
+        layers = [
+            Image.fromarray(random.integers(0, 256, (cells, cells, 3), np.uint8)).resize(size)
+            for cells in (3, 9, 27, 81)
+        ]
+        pixels = np.average([np.asarray(layer) for layer in layers], 0, weights=(8, 4, 2, 1))
+        encoded = io.BytesIO()
+        Image.fromarray(pixels.astype(np.uint8)).save(encoded, "JPEG", quality=90)
+        images.append(encoded.getvalue())
+    return images

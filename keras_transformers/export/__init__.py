@@ -1,0 +1,5 @@
+"""Writes a task as a SavedModel or a `.tflite`, and keeps it only if it agrees with its source."""
+
+from keras_transformers.export.exporter import export
+
+__all__ = ["export"]

@@ -1,0 +1,47 @@
+"""Writes a `.tflite` of builtin ops with static shapes."""
+
+import re
+import tempfile
+import zipfile
+from pathlib import Path
+
+import tensorflow as tf
+from tensorflow.lite.python.convert_phase import ConverterError
+
+from keras_transformers.errors import UserError, listing
+from keras_transformers.export.saved_model import save_signatures
+from keras_transformers.quiet import native_log_hidden
+from keras_transformers.runtimes.litert import SIGNATURE
+from keras_transformers.runtimes.runtime import DESCRIPTION_FILE
+from keras_transformers.storage import versioned_json
+from keras_transformers.tasks import Task
+
+
+def write_litert(task: Task, path: Path, precision: str, batch_size: int) -> None:
+    network = tf.function(lambda inputs: task.network(inputs))
+    signatures = {SIGNATURE: network.get_concrete_function(task.input_specs(batch_size))}
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder, native_log_hidden():
+        save_signatures(task.model, signatures, Path(folder))
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+        if precision != "float32":
+            # For int8: weights by channel, and activations quantised row by row as they arrive.
+            converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        if precision == "float16":
+            converter.target_spec.supported_types = [tf.float16]
+        try:
+            path.write_bytes(converter.convert())
+        except ConverterError as error:
+            raise UserError(_conversion_failure(str(error))) from error
+
+    # A zip archive at the end of the file is LiteRT's own way to attach files to a model.
+    description = {"precision": precision, "task": task.describe()}
+    with zipfile.ZipFile(path, "a") as attachments:
+        attachments.writestr(DESCRIPTION_FILE, versioned_json("export", description))
+
+
+def _conversion_failure(log: str) -> str:
+    operations = sorted(set(re.findall(r"'tf\.(\w+)' op is neither", log)))
+    if operations:
+        return f"The model uses {listing(operations)}, for which LiteRT has no builtin op."
+    return f"LiteRT's converter failed: {log[:1000]}"

@@ -1,0 +1,50 @@
+"""Writes a SavedModel for TensorFlow Serving."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_transformers.runtimes import KerasRuntime
+from keras_transformers.runtimes.precision import computing_in
+from keras_transformers.runtimes.saved_model import (
+    DESCRIPTION_PATH,
+    NETWORK_SIGNATURE,
+    SERVING_SIGNATURE,
+)
+from keras_transformers.storage import versioned_json, write_text
+from keras_transformers.tasks import Task
+
+
+def write_saved_model(task: Task, folder: Path, precision: str, xla: bool) -> None:
+    graphs = KerasRuntime(task, xla)
+    with computing_in(task.model, precision):
+        signatures = {
+            SERVING_SIGNATURE: graphs.serving_graph.get_concrete_function(),
+            NETWORK_SIGNATURE: graphs.network_graph.get_concrete_function(),
+        }
+    save_signatures(task.model, signatures, folder)
+    description = {"precision": precision, "task": task.describe(), "model": _config(task.model)}
+    write_text(folder / DESCRIPTION_PATH, versioned_json("export", description))
+
+
+def save_signatures(model: keras.Model, signatures: dict[str, Any], folder: Path) -> None:
+    module = tf.Module()
+    # In the order of `model.weights`, which lets a Keras model be rebuilt from the export.
+    module.weights = [weight.value for weight in model.weights]
+    weights = set(map(id, model.weights))
+    module.random_state = [state.value for state in model.variables if id(state) not in weights]
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, str(folder), signatures, options)
+
+
+def _config(model: keras.Model) -> dict[str, Any] | None:
+    """The architecture as JSON. A model that cannot give it can still be served."""
+    try:
+        config = keras.saving.serialize_keras_object(model)
+        config.pop("compile_config", None)
+        return json.loads(json.dumps(config))
+    except (NotImplementedError, TypeError, ValueError):
+        return None

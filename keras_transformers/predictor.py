@@ -1,0 +1,144 @@
+"""A model of any kind, ready to use."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_transformers.benchmark import benchmark
+from keras_transformers.data.class_names import LabelMap
+from keras_transformers.data.image_inputs import Input
+from keras_transformers.data.splits import TRAIN, VALIDATION, find_split
+from keras_transformers.errors import UserError
+from keras_transformers.export import export
+from keras_transformers.quiet import log
+from keras_transformers.runtimes import Runtime, score, serve_named
+from keras_transformers.runtimes.runtime import BATCH_SIZE
+from keras_transformers.tasks.task import Examples, Task
+
+
+class Predictor:
+    """What `load` and `train` return. `held_out` names the examples that a run validated on."""
+
+    def __init__(self, runtime: Runtime, held_out: Sequence[str] = ()) -> None:
+        self.runtime = runtime
+        self._held_out = held_out
+
+    @property
+    def task(self) -> Task:
+        return self.runtime.task
+
+    @property
+    def model(self) -> keras.Model:
+        """The Keras model. A `.tflite` has none."""
+        return self.runtime.keras_task().model
+
+    def predict(self, inputs: Any, threshold: float | None = None) -> list[dict[str, Any]]:
+        """One result for each input, in order, as `predict --json` prints them.
+
+        Args:
+            inputs: One or many of: a file, a folder, a glob, encoded bytes, a uint8 array, a
+                Pillow image.
+            threshold: Leave out what scores lower.
+        """
+        results = []
+        for result in self.predict_each(inputs, threshold):
+            if isinstance(result, UserError):
+                raise result
+            results.append(result)
+        return results
+
+    def predict_each(
+        self, inputs: Any, threshold: float | None = None
+    ) -> Iterator[dict[str, Any] | UserError]:
+        """As `predict`, but streaming, and a bad input yields its error and stops nothing."""
+        self.task.check_can_predict()
+        found = self.task.inputs(inputs)
+        for start in range(0, len(found), BATCH_SIZE):
+            batch = found[start : start + BATCH_SIZE]
+            contents = [_content(item) for item in batch]
+            pairs = [
+                (i.name, c) for i, c in zip(batch, contents, strict=True) if isinstance(c, bytes)
+            ]
+            served = iter(serve_named(self.runtime, *zip(*pairs, strict=True)) if pairs else ())
+            for item, content in zip(batch, contents, strict=True):
+                outputs = content if isinstance(content, UserError) else next(served)
+                if isinstance(outputs, UserError):
+                    yield outputs
+                else:
+                    yield {"input": item.name, **self.task.result(outputs, threshold)}
+
+    def evaluate(
+        self, data: str | Path, split: str | None = None, label_map: LabelMap | None = None
+    ) -> dict[str, float]:
+        """The task's scores, and the number of `examples`.
+
+        Args:
+            split: Defaults to what the run held out of this data; else to the validation split,
+                the test split, or the whole of a data set without splits.
+            label_map: Data class -> model label or class id, or a JSON file of that.
+        """
+        return score(self.runtime, self._examples(Path(data), split, label_map))
+
+    def _examples(self, data: Path, split: str | None, label_map: LabelMap | None) -> Examples:
+        self.task.check_can_predict()
+        splits = self.task.splits(data)
+        lacks_validation = (
+            find_split(VALIDATION, splits) is None and find_split(TRAIN, splits) is not None
+        )
+        wants_validation = split is None or find_split(split, [VALIDATION]) is not None
+        if self._held_out and lacks_validation and wants_validation:
+            held = self.task.read(data, TRAIN).only(self._held_out)
+            if len(held) == len(self._held_out):
+                log.info("Scoring the %d examples that the run held out of %s.", len(held), data)
+                return self.task.align(held, label_map)
+        return self.task.align(self.task.read(data, split), label_map)
+
+    def export(
+        self,
+        out: str | Path,
+        format: str | None = None,
+        precision: str = "float32",
+        *,
+        data: str | Path | None = None,
+        label_map: LabelMap | None = None,
+        max_drop: float | None = None,
+        size: tuple[int, int] | None = None,
+        batch_size: int | None = None,
+        xla: bool = False,
+    ) -> dict[str, Any]:
+        """Writes an export if it agrees with this model, and returns its `path` and the check.
+
+        Args:
+            out: A folder, which gets the next numbered SavedModel; or a `.tflite` file.
+            format: "saved-model" or "litert". By default, `out` decides.
+            precision: "float32" or "bfloat16" for a SavedModel; "float32", "float16" or "int8"
+                for LiteRT.
+            data: Check on this data set's validation split, and compare scores too.
+            max_drop: The most that the score on `data` may fall. Defaults to 0.01.
+            size: The (height, width) that the network is fed.
+            batch_size: A `.tflite`'s fixed batch size. Defaults to 1.
+            xla: Compile the SavedModel's network. The server must then enable XLA.
+        """
+        self.task.check_can_predict()
+        task = self.runtime.keras_task()
+        if size is not None:
+            task = task.at_size(size)
+        examples = None if data is None else self._examples(Path(data), None, label_map)
+        return export(task, Path(out), format, precision, examples, max_drop, batch_size, xla)
+
+    def benchmark(self, batch_size: int = 1) -> dict[str, Any]:
+        """Milliseconds a batch of made-up inputs takes, from encoded bytes to served outputs.
+
+        `spread_ms` is the interquartile range, and `network_ms` the median of the network alone.
+        """
+        self.task.check_can_predict()
+        return benchmark(self.runtime, batch_size)
+
+
+def _content(item: Input) -> bytes | UserError:
+    try:
+        return item.read()
+    except UserError as error:
+        return error

@@ -1,0 +1,38 @@
+"""Runs a task's Keras model, as the same graphs that a SavedModel holds."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from keras_transformers.runtimes.runtime import to_arrays
+from keras_transformers.tasks.task import Arrays, Task, Tensors
+
+
+def raw_spec(task: Task) -> tf.TensorSpec:
+    return tf.TensorSpec([None], tf.string, name=task.input_name)
+
+
+class KerasRuntime:
+    """With `xla`, the network is compiled; a stock model server then refuses it."""
+
+    def __init__(self, task: Task, xla: bool = False) -> None:
+        self.task = task
+        self.network_graph = tf.function(
+            lambda inputs: task.network(inputs),
+            input_signature=[task.input_specs(None)],
+            jit_compile=xla or None,
+        )
+        self.serving_graph = tf.function(
+            lambda raw: task.postprocess(self.network_graph(task.preprocess(raw))),
+            input_signature=[raw_spec(task)],
+            autograph=False,
+        )
+
+    def serve(self, raw: Sequence[bytes]) -> Arrays:
+        return to_arrays(self.serving_graph(tf.constant(list(raw), tf.string)))
+
+    def network(self, inputs: Tensors) -> Arrays:
+        return to_arrays(self.network_graph(inputs))
+
+    def keras_task(self) -> Task:
+        return self.task

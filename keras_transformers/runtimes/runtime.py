@@ -1,0 +1,59 @@
+"""What every runtime offers, and the work that is the same on all of them."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from keras_transformers.errors import UserError
+from keras_transformers.tasks.task import Arrays, Examples, Task, Tensors
+
+DESCRIPTION_FILE = "keras_transformers.json"
+BATCH_SIZE = 8
+
+
+class Runtime(Protocol):
+    task: Task
+
+    def serve(self, raw: Sequence[bytes]) -> Arrays:
+        """Raw inputs -> the task's served outputs."""
+
+    def network(self, inputs: Tensors) -> Arrays:
+        """Preprocessed inputs -> the network's outputs."""
+
+    def keras_task(self) -> Task:
+        """The task with its Keras model, to train or export."""
+
+
+def to_arrays(tensors: Tensors) -> Arrays:
+    return {name: tensor.numpy() for name, tensor in tensors.items()}
+
+
+def serve_named(
+    runtime: Runtime, names: Sequence[str], raw: Sequence[bytes]
+) -> list[Arrays | UserError]:
+    """Each input's served outputs, or the error that names it. One bad input spoils no other."""
+    try:
+        served = runtime.serve(raw)
+    except tf.errors.InvalidArgumentError:
+        if len(raw) > 1:
+            pairs = zip(names, raw, strict=True)
+            return [serve_named(runtime, [name], [item])[0] for name, item in pairs]
+        # If a good input fails too, the input was not the cause, and that error is the news.
+        runtime.serve(runtime.task.sample_inputs(1))
+        return [UserError(f"{names[0]} {runtime.task.unreadable}")]
+    return [{key: values[row] for key, values in served.items()} for row in range(len(raw))]
+
+
+def score(runtime: Runtime, examples: Examples) -> dict[str, float]:
+    """The task's scores on aligned examples, by the same path as a served request."""
+    metric = runtime.task.metric()
+    for names, raw, targets in examples.stream().batch(BATCH_SIZE).as_numpy_iterator():
+        rows = []
+        for row in serve_named(runtime, [name.decode(errors="replace") for name in names], raw):
+            if isinstance(row, UserError):
+                raise row
+            rows.append(row)
+        metric.update(targets, {key: np.stack([row[key] for row in rows]) for key in rows[0]})
+    return {**metric.result(), "examples": len(examples)}

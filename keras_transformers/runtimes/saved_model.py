@@ -1,0 +1,76 @@
+"""Runs an exported SavedModel."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from keras_transformers import tasks
+from keras_transformers.errors import UserError, unloadable_model
+from keras_transformers.runtimes.inert_graph import check_inert
+from keras_transformers.runtimes.runtime import DESCRIPTION_FILE, to_arrays
+from keras_transformers.storage import read_json
+from keras_transformers.tasks.task import Arrays, Task, Tensors
+
+SERVING_SIGNATURE = "serving_default"
+NETWORK_SIGNATURE = "network"
+DESCRIPTION_PATH = Path("assets.extra", DESCRIPTION_FILE)
+
+
+def version_folders(folder: Path) -> list[Path]:
+    """What a model server takes for versions, oldest first."""
+    children = folder.iterdir() if folder.is_dir() else ()
+    numbered = [child for child in children if child.name.isdecimal()]
+    return sorted(numbered, key=lambda child: int(child.name))
+
+
+def newest_version(folder: Path) -> Path | None:
+    """The SavedModel that `folder` is, or the newest one in it."""
+    candidates = (folder, *reversed(version_folders(folder)))
+    return next((path for path in candidates if (path / "saved_model.pb").is_file()), None)
+
+
+class SavedModelRuntime:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        path = folder / DESCRIPTION_PATH
+        if not path.is_file():
+            raise UserError(
+                f"{folder} was not exported by keras-transformers: it has no {DESCRIPTION_PATH}, "
+                "so its labels and preprocessing are unknown."
+            )
+        self._description = read_json(path, "export")
+        self.task = tasks.from_description(self._description.get("task"), path)
+        check_inert(folder / "saved_model.pb")
+        try:
+            self._module = tf.saved_model.load(str(folder))
+        except (OSError, ValueError, IndexError, tf.errors.OpError) as error:
+            raise UserError(f"{folder} is damaged or incomplete: {error}") from error
+
+    def serve(self, raw: Sequence[bytes]) -> Arrays:
+        inputs = {self.task.input_name: tf.constant(list(raw), tf.string)}
+        return to_arrays(self._module.signatures[SERVING_SIGNATURE](**inputs))
+
+    def network(self, inputs: Tensors) -> Arrays:
+        return to_arrays(self._module.signatures[NETWORK_SIGNATURE](**inputs))
+
+    def keras_task(self) -> Task:
+        return self._rebuilt_task
+
+    @functools.cached_property
+    def _rebuilt_task(self) -> Task:
+        if self._description.get("model") is None:
+            raise UserError(
+                f"{self._folder} can predict, but its Keras model cannot be rebuilt: the model had "
+                "no working `get_config`. Start from the model that was exported."
+            )
+        try:
+            model = keras.saving.deserialize_keras_object(
+                self._description["model"], safe_mode=True
+            )
+            model.set_weights([weight.numpy() for weight in self._module.weights])
+        except (TypeError, ValueError) as error:
+            raise unloadable_model(self._folder, error) from error
+        return tasks.from_description(self._description["task"], self._folder, model)

@@ -1,0 +1,334 @@
+"""Image classification."""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+import numpy as np
+import pydantic
+import tensorflow as tf
+
+from keras_transformers.data import classification as pipeline
+from keras_transformers.data.augmentation import Augmentation
+from keras_transformers.data.class_names import LabelMap, match_classes
+from keras_transformers.data.decoding import UNREADABLE, decode_image
+from keras_transformers.data.examples import LabelledImages
+from keras_transformers.data.image_inputs import Input, image_inputs, synthetic_images
+from keras_transformers.data.preprocessing import ImagePreprocessing
+from keras_transformers.errors import UserError
+from keras_transformers.layers.base import as_pair
+from keras_transformers.losses import SmoothedCrossEntropy
+from keras_transformers.quiet import log
+from keras_transformers.schema import Settings
+from keras_transformers.tasks import model_options
+from keras_transformers.tasks.task import Arrays, Task, Tensors
+from keras_transformers.tasks.top_k import TopKAccuracy
+
+TOP_K = 5
+
+
+class ClassificationSettings(Settings):
+    """A recipe's `data` section. The first two keys default to the starting model's."""
+
+    image_size: tuple[pydantic.PositiveInt, pydantic.PositiveInt] | None = None
+    resize_to: pydantic.PositiveInt | None = None
+    augmentation: Augmentation = Augmentation()
+    label_smoothing: float = pydantic.Field(0.0, ge=0, lt=1)
+
+    def applied_to(self, preprocessing: ImagePreprocessing) -> ImagePreprocessing:
+        resized = preprocessing.at_size(self.image_size or preprocessing.size)
+        changed = {**dict(resized), "resize_to": self.resize_to or resized.resize_to}
+        return ImagePreprocessing.parse(changed, "The recipe", ("data",))
+
+
+class _Description(Settings):
+    labels: list[str]
+    class_ids: list[int]
+    from_logits: bool
+    preprocessing: ImagePreprocessing
+
+
+class Classification(Task):
+    """Gives any Keras image classifier this library's data, training, prediction and export.
+
+    Args:
+        model: Maps float32 images (batch, height, width, 3) to (batch, classes).
+        labels: The name of each output.
+        image_size: The (height, width) that the model is fed.
+        class_ids: The number reported for each class. Defaults to its index.
+        from_logits: Whether the outputs are logits or probabilities. By default, one trial call
+            finds out.
+        **preprocessing: `mean`, `std`, `resize_to` and `resample`; see `ImagePreprocessing`. By
+            default, images are stretched to `image_size` and scaled to the range -1 to 1.
+
+    Example:
+        >>> model = ViT.from_preset("vit_micro4", num_classes=2)
+        >>> task = Classification(model, labels=["cat", "dog"], image_size=(32, 32))
+    """
+
+    kind = "classification"
+    input_name = "image_bytes"
+    main_score = "top1"
+    unreadable = UNREADABLE
+    settings_type = ClassificationSettings
+
+    def __init__(
+        self,
+        model: keras.Model | None,
+        labels: Sequence[str],
+        image_size: int | tuple[int, int],
+        *,
+        class_ids: Sequence[int] | None = None,
+        from_logits: bool | None = None,
+        **preprocessing: Any,
+    ) -> None:
+        super().__init__(model)
+        self.labels = [str(label) for label in labels]
+        self.class_ids = [*map(int, range(len(labels)) if class_ids is None else class_ids)]
+        if not len(self.class_ids) == len(set(self.class_ids)) == len(self.labels):
+            raise UserError("`class_ids` must hold one distinct number for each label.")
+        self.preprocessing = ImagePreprocessing.parse(
+            {"size": as_pair(image_size), **preprocessing}, "Classification"
+        )
+        self.from_logits = self._try_model() if from_logits is None else from_logits
+
+    def _try_model(self) -> bool:
+        """Checks that the model fits the task, and returns whether it gives logits."""
+        size = self.preprocessing.size
+        images = np.random.default_rng(0).uniform(-1, 1, (2, *size, 3)).astype("float32")
+        try:
+            outputs = self.model(images, training=False)
+        except (ValueError, tf.errors.InvalidArgumentError) as error:
+            raise UserError(
+                f"The model does not take {size[0]}x{size[1]} images: {error}"
+            ) from error
+        if (shape := getattr(outputs, "shape", type(outputs))) != (2, len(self.labels)):
+            raise UserError(
+                f"With {len(self.labels)} labels the model must give (batch, {len(self.labels)}); "
+                f"for a batch of 2 it gives {shape}."
+            )
+        outputs = np.asarray(outputs, "float32")
+        return not (outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=1e-2))
+
+    def _with(self, **attributes: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
+
+    def describe(self) -> dict[str, Any]:
+        description = _Description(**{key: getattr(self, key) for key in _Description.model_fields})
+        return {"kind": self.kind, **description.model_dump(mode="json")}
+
+    @classmethod
+    def from_description(
+        cls, description: dict[str, Any], source: object, model: keras.Model | None
+    ) -> Self:
+        stored = dict(_Description.parse(description, source))
+        steps = dict(stored.pop("preprocessing"))
+        return cls(model, image_size=steps.pop("size"), **stored, **steps)
+
+    def check_can_predict(self) -> None:
+        if not self.labels:
+            raise UserError(
+                "This model is a backbone without a classifier. Give it one with "
+                "`keras-transformers train classification/vit_finetune --from MODEL`."
+            )
+
+    def input_specs(self, batch_size: int | None) -> dict[str, tf.TensorSpec]:
+        return {"images": tf.TensorSpec((batch_size, *self.preprocessing.size, 3), name="images")}
+
+    def preprocess(self, raw: tf.Tensor) -> Tensors:
+        """Encoded images, (batch,) -> `images`, (batch, height, width, 3)."""
+        steps = self.preprocessing
+        images = tf.map_fn(
+            lambda encoded: steps.normalize(steps.fit(decode_image(encoded))),
+            raw,
+            fn_output_signature=tf.TensorSpec((*steps.size, 3)),
+        )
+        return self.as_inputs(images)
+
+    def as_inputs(self, model_input: tf.Tensor) -> Tensors:
+        return {"images": model_input}
+
+    def network(self, inputs: Tensors, training: bool = False) -> Tensors:
+        """`images` -> `logits`, (batch, classes)."""
+        outputs = tf.cast(self.model(inputs["images"], training=training), tf.float32)
+        return {"logits": outputs if self.from_logits else tf.math.log(outputs + 1e-7)}
+
+    def postprocess(self, outputs: Tensors) -> Tensors:
+        """`logits` -> the best five `class_ids`, `labels` and `scores`, each (batch, 5)."""
+        scores, best = tf.math.top_k(tf.nn.softmax(outputs["logits"]), min(TOP_K, len(self.labels)))
+        return {
+            "class_ids": tf.gather(tf.constant(self.class_ids, tf.int64), best),
+            "labels": tf.gather(self.labels, best),
+            "scores": scores,
+        }
+
+    def at_size(self, size: tuple[int, int]) -> Self:
+        resized = self._with(preprocessing=self.preprocessing.at_size(size))
+        resized._try_model()
+        return resized
+
+    def inputs(self, inputs: Any) -> list[Input]:
+        return image_inputs(inputs)
+
+    def sample_inputs(self, count: int) -> list[bytes]:
+        return synthetic_images(count)
+
+    def result(self, served: Arrays, threshold: float | None) -> dict[str, Any]:
+        ranked = zip(served["class_ids"], served["labels"], served["scores"], strict=True)
+        return {
+            "classes": [
+                {"id": int(class_id), "label": label.decode(), "score": float(score)}
+                for class_id, label, score in ranked
+                if threshold is None or score >= threshold
+            ]
+        }
+
+    def format_result(self, result: dict[str, Any]) -> str:
+        return " | ".join(f"{c['label']} {c['score']:.3f}" for c in result["classes"][:3])
+
+    def disagreement(self, reference: Arrays, outputs: Arrays) -> float:
+        # Softmax ignores a shift of all logits, so one should neither count nor widen the range.
+        expected, found = (
+            x["logits"] - x["logits"].mean(axis=1, keepdims=True) for x in (reference, outputs)
+        )
+        return float(np.abs(found - expected).max() / max(np.ptp(expected), 1.0))
+
+    @classmethod
+    def splits(cls, data: Path) -> list[str]:
+        return pipeline.split_names(data)
+
+    @classmethod
+    def read(cls, data: Path, split: str | None) -> LabelledImages:
+        return pipeline.read_split(data, split)
+
+    def align(self, examples: LabelledImages, label_map: LabelMap | None = None) -> LabelledImages:
+        self.check_can_predict()
+        indices = match_classes(
+            examples.class_names, examples.location, self.labels, self.class_ids, label_map
+        )
+        return dataclasses.replace(
+            examples,
+            class_names=self.labels,
+            class_ids=self.class_ids,
+            labels=np.asarray(indices)[examples.labels],
+        )
+
+    def dataset(
+        self,
+        data: str | Path,
+        split: str | None = None,
+        batch_size: int = 32,
+        training: bool = False,
+        *,
+        augmentation: Augmentation | None = None,
+        seed: int = 0,
+        label_map: LabelMap | None = None,
+    ) -> tf.data.Dataset:
+        """One pass of (images, labels) batches, for `fit` and `evaluate`.
+
+        Images are float32 (batch, height, width, 3), ready for the model. Labels are indices into
+        `self.labels`, (batch,); with mixup they are shares, (batch, classes).
+
+        Args:
+            data: A folder of class folders or of TFRecord shards, with or without splits.
+            split: Defaults to "train" for training, and otherwise to the validation split.
+            training: Shuffle and augment, differently in each pass.
+            augmentation: Defaults to a mild crop and a flip.
+        """
+        examples = self.read(Path(data), split or ("train" if training else None))
+        settings = ClassificationSettings(augmentation=augmentation or Augmentation())
+        aligned = self.align(examples, label_map)
+        return self.batches(aligned, batch_size, settings, seed if training else None)
+
+    def batches(
+        self,
+        examples: LabelledImages,
+        batch_size: int,
+        settings: ClassificationSettings,
+        seed: int | None,
+        repeat: bool = False,
+    ) -> tf.data.Dataset:
+        if seed is None:
+            return pipeline.evaluation_batches(examples, self.preprocessing, batch_size)
+        return pipeline.training_batches(
+            examples, self.preprocessing, settings.augmentation, batch_size, seed, repeat
+        )
+
+    @classmethod
+    def from_preset(
+        cls,
+        preset: str,
+        options: dict[str, Any],
+        examples: LabelledImages,
+        settings: ClassificationSettings,
+    ) -> Self:
+        size = {"image_size": settings.image_size} if settings.image_size else {}
+        model = model_options.new_model(
+            preset, options, num_classes=_count_classes(examples), **size
+        )
+        task = cls(
+            model,
+            examples.class_names,
+            model.image_size,
+            class_ids=examples.class_ids,
+            from_logits=True,
+        )
+        return task._with(preprocessing=settings.applied_to(task.preprocessing))
+
+    def for_fine_tuning(
+        self, options: dict[str, Any], examples: LabelledImages, settings: ClassificationSettings
+    ) -> Self:
+        preprocessing = settings.applied_to(self.preprocessing)
+        changes: dict[str, Any] = {}
+        labels, class_ids = self.labels, self.class_ids
+        if preprocessing.size != self.preprocessing.size and hasattr(self.model, "adapted"):
+            changes["image_size"] = preprocessing.size
+        if not self._has_exactly_the_classes_of(examples):
+            changes["num_classes"] = count = _count_classes(examples)
+            labels, class_ids = list(examples.class_names), list(examples.class_ids or range(count))
+        model = model_options.adapted_model(self.model, options, **changes)
+        if "num_classes" in changes:
+            action = (
+                f"Replaced the head of {len(self.labels)} classes with" if self.labels else "Added"
+            )
+            log.info(
+                "%s a new head for the %d classes of %s.", action, len(labels), examples.location
+            )
+        return self._with(
+            model=model, labels=labels, class_ids=class_ids, preprocessing=preprocessing
+        )
+
+    def _has_exactly_the_classes_of(self, examples: LabelledImages) -> bool:
+        try:
+            matched = match_classes(
+                examples.class_names, examples.location, self.labels, self.class_ids
+            )
+        except UserError:
+            return False
+        return sorted(matched) == list(range(len(self.labels)))
+
+    def loss_counts(self, targets: tf.Tensor) -> Tensors:
+        return {"cross_entropy": tf.cast(tf.shape(targets)[0], tf.float32)}
+
+    def loss_sums(
+        self, targets: tf.Tensor, outputs: Tensors, settings: ClassificationSettings
+    ) -> Tensors:
+        losses = SmoothedCrossEntropy(settings.label_smoothing).call(targets, outputs["logits"])
+        return {"cross_entropy": tf.reduce_sum(losses)}
+
+    def metric(self) -> TopKAccuracy:
+        return TopKAccuracy(self.class_ids)
+
+
+def _count_classes(examples: LabelledImages) -> int:
+    if len(examples.class_names) < 2:
+        raise UserError(
+            f"{examples.location} has one class, {examples.class_names[0]!r}; "
+            "a classifier needs two or more."
+        )
+    return len(examples.class_names)

@@ -1,0 +1,96 @@
+"""The folder that a run writes and that `load` reads. docs/formats.md describes it."""
+
+import math
+import time
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_transformers import tasks
+from keras_transformers.errors import UserError, unloadable_model
+from keras_transformers.storage import read_json, staged, versioned_json, write_text
+from keras_transformers.training.recipe import Recipe
+
+SECONDS_BETWEEN_CHECKPOINTS = 600
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.description = path / "run.json"
+        self.best = path / "best.keras"
+        self.last = path / "last.keras"
+        self.history = path / "history.jsonl"
+        self.tensorboard = path / "tensorboard"
+
+    def exists(self) -> bool:
+        return self.description.is_file()
+
+    def check_free(self) -> None:
+        """A run may use a new or empty folder, or that of a run that saved nothing."""
+        if self.best.exists() or self.last.exists():
+            raise UserError(
+                f"{self.path} already holds a trained run. Choose another --out; to go on from "
+                f"its weights, add --from {self.path}."
+            )
+        if self.path.is_file() or (not self.exists() and any(self.path.glob("[!.]*"))):
+            raise UserError(f"{self.path} is not an empty folder. Choose another --out.")
+
+    def create(
+        self, task: tasks.Task, recipe: Recipe, minutes: float | None, held_out: Sequence[str]
+    ) -> None:
+        description = {"task": task.describe(), "minutes": minutes, "held_out": list(held_out)}
+        write_text(self.description, versioned_json("run folder", description))
+        write_text(self.path / "recipe.yaml", recipe.to_yaml())
+
+    def load(self) -> tuple[tasks.Task, list[str]]:
+        """The task with the best checkpoint, or else the last; and the examples held out."""
+        description = read_json(self.description, "run folder")
+        path = next((path for path in (self.best, self.last) if path.is_file()), None)
+        if path is None:
+            raise UserError(f"The run in {self.path} has saved no checkpoint yet.")
+        if not zipfile.is_zipfile(path):
+            raise UserError(f"{path} is damaged or incomplete.")
+        try:
+            model = keras.saving.load_model(path, compile=False, safe_mode=True)
+        except (TypeError, ValueError, KeyError, OSError, zipfile.BadZipFile) as error:
+            raise unloadable_model(path, error) from error
+        task = tasks.from_description(description.get("task"), self.description, model)
+        return task, description.get("held_out", [])
+
+
+class Checkpoints(keras.callbacks.Callback):
+    """Keeps `last.keras` fresh, and `best.keras` at the highest validation score."""
+
+    def __init__(self, folder: RunFolder, score_name: str) -> None:
+        super().__init__()
+        self._folder = folder
+        self._score_name = f"val_{score_name}"
+        self._best_score = -math.inf
+        self._saved_at = time.monotonic()
+        self._has_unsaved_steps = False
+
+    def save_last(self) -> None:
+        if self._has_unsaved_steps:
+            self._save(self._folder.last)
+            self._saved_at, self._has_unsaved_steps = time.monotonic(), False
+
+    def _save(self, path: Path) -> None:
+        with staged(path) as draft:
+            self.model.save(draft)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._has_unsaved_steps = True
+        if time.monotonic() - self._saved_at > SECONDS_BETWEEN_CHECKPOINTS:
+            self.save_last()
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.save_last()
+        # A tie goes to the later model, which has had more of the schedule. Without validation
+        # data every model ties.
+        if (score := logs.get(self._score_name, 0.0)) >= self._best_score:
+            self._best_score = score
+            self._save(self._folder.best)

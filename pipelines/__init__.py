@@ -1,0 +1,1 @@
+"""The shipped recipes: a folder a task, a YAML file an experiment."""

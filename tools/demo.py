@@ -1,0 +1,47 @@
+"""`make demo`: trains a small ViT on handwritten digits, exports it both ways and runs the exports.
+
+The digits are those that scikit-learn ships, from the UCI repository (E. Alpaydin and C. Kaynak).
+"""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from sklearn.datasets import load_digits
+
+import keras_transformers as kt
+
+
+def write_digits(folder: Path) -> None:
+    """Writes `{train,validation}/<digit>/<number>.png`; every fifth image is for validation."""
+    digits = load_digits()
+    for number, (pixels, digit) in enumerate(zip(digits.images, digits.target, strict=True)):
+        path = folder / ("train" if number % 5 else "validation") / str(digit) / f"{number}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.round(pixels * 255 / 16).astype(np.uint8)).save(path)
+
+
+def main() -> None:
+    Path("runs").mkdir(exist_ok=True)
+    folder = Path("runs", Path(tempfile.mkdtemp(prefix="demo-", dir="runs")).name)
+    data = folder / "digits"
+    write_digits(data)
+
+    trained = kt.train("classification/vit_digits", data=data, out=folder / "run")
+    exports = [
+        trained.export("saved_models/digits")["path"],
+        trained.export(folder / "digits.tflite", precision="int8")["path"],
+    ]
+
+    samples = [min((data / "validation" / digit).iterdir()) for digit in "379"]
+    for path in exports:
+        exported = kt.load(path)
+        print(f"\n{path}: validation top-1 {exported.evaluate(data)['top1']:.3f}")
+        for result in exported.predict(samples):
+            print(f"  {result['input']}: {exported.task.format_result(result)}")
+    print(f"\nNext: .venv/bin/keras-transformers predict saved_models/digits {samples[0]}")
+
+
+if __name__ == "__main__":
+    main()
