@@ -27,7 +27,7 @@ def import_checkpoint(folder: Path, name: str) -> Task:
     model_type = str(checkpoint.config.get("model_type"))
     if model_type not in IMPORTERS:
         raise UserError(
-            f"{name} has model_type {model_type!r}; the supported types are {listing([*IMPORTERS])}."
+            f"{name} has model_type {model_type!r}; supported are {listing([*IMPORTERS])}."
         )
     task = IMPORTERS[model_type](checkpoint)
     checkpoint.report_unused()

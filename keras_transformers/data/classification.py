@@ -50,7 +50,7 @@ def training_batches(
     seed: int,
     repeat: bool,
 ) -> tf.data.Dataset:
-    """(images, labels), shuffled and augmented anew in each pass. Repeated, all batches are full."""
+    """(images, labels), shuffled and augmented anew each pass. Repeated, all batches are full."""
 
     def with_seeds(dataset: tf.data.Dataset, stream: int) -> tf.data.Dataset:
         numbers = tf.data.Dataset.random(2 * seed + stream, rerandomize_each_iteration=True)

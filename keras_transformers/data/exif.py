@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
 UPRIGHT = 1
@@ -48,7 +49,9 @@ def _bytes_at(data: tf.Tensor, start: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
 def _number(data: tf.Tensor, start: tf.Tensor, size: int, little_endian: tf.Tensor) -> tf.Tensor:
     padded = _bytes_at(data, start, size) + b"\0" * size
     digits = tf.cast(tf.io.decode_raw(padded, tf.uint8)[:size], tf.int64)
-    places = tf.constant([256**place for place in range(size)], tf.int64)
+    # Reversed in NumPy: a reversing slice in the graph breaks TensorFlow's shape inference, and
+    # with it the fusion of every op in the network that follows.
+    places = 256 ** np.arange(size, dtype=np.int64)
     return tf.reduce_sum(digits * tf.where(little_endian, places, places[::-1]))
 
 

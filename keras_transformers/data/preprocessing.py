@@ -60,14 +60,26 @@ class ImagePreprocessing(Settings):
     def resize(self, pixels: tf.Tensor, resized: tf.Tensor | None = None) -> tf.Tensor:
         """The central `size` pixels of the image at size `resized`; only they are computed."""
         resized = tf.cast(self.size if resized is None else resized, tf.float32)
-        cropped = tf.raw_ops.ScaleAndTranslate(
-            images=pixels[None],
-            size=self.size,
-            scale=resized / tf.cast(tf.shape(pixels)[:2], tf.float32),
-            translation=-tf.floor((resized - self.size) / 2),
+        scale = resized / tf.cast(tf.shape(pixels)[:2], tf.float32)
+        shift = -tf.floor((resized - self.size) / 2)
+        # Columns, rounding, then rows: Pillow's order, which the pretrained models were scored in.
+        for axis in (1, 0):
+            pixels = tf.transpose(pixels, (1, 0, 2))
+            pixels = self._resample_first_axis(pixels, self.size[axis], scale[axis], shift[axis])
+        return tf.ensure_shape(pixels, (*self.size, 3))
+
+    def _resample_first_axis(
+        self, pixels: tf.Tensor, length: int, scale: tf.Tensor, shift: tf.Tensor
+    ) -> tf.Tensor:
+        # Seen as one column with many channels, the image is resampled in vectorised rows.
+        resampled = tf.raw_ops.ScaleAndTranslate(
+            images=tf.reshape(pixels, (1, tf.shape(pixels)[0], 1, -1)),
+            size=(length, 1),
+            scale=(scale, 1.0),
+            translation=(shift, 0.0),
             kernel_type=KERNELS[self.resample],
         )
-        return tf.ensure_shape(to_uint8(cropped[0]), (*self.size, 3))
+        return tf.reshape(to_uint8(resampled), (length, -1, 3))
 
     def normalize(self, pixels: tf.Tensor) -> tf.Tensor:
         """(..., 3) from 0 to 255 -> the model's float32 input."""

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import keras
+from keras import ops
 
 from keras_transformers.layers.base import (
     Configured,
@@ -15,6 +16,17 @@ from keras_transformers.layers.base import (
     register,
     rows_like,
 )
+
+
+def exact_gelu(inputs: Tensor) -> Tensor:
+    # TensorFlow's own goes through erfc, which takes twice as long to train in bfloat16.
+    return 0.5 * inputs * (1 + ops.erf(inputs * 0.5**0.5))
+
+
+GELUS = {
+    "gelu": exact_gelu,
+    "gelu_tanh": functools.partial(keras.activations.gelu, approximate=True),
+}
 
 
 @register
@@ -50,11 +62,7 @@ class FeedForward(Configured):
         self.gated = gated
         self.use_bias = use_bias
         self.supports_masking = True
-        self.activate = (
-            functools.partial(keras.activations.gelu, approximate=True)
-            if activation == "gelu_tanh"
-            else keras.activations.get(activation)
-        )
+        self.activate = GELUS.get(activation) or keras.activations.get(activation)
 
     def build(self, input_shape: Shape) -> None:
         width = input_shape[-1]
