@@ -27,7 +27,7 @@ class Augmentation(Settings):
     crop_area: tuple[Share, Share] | None = (0.6, 1.0)
     flip: bool = True
     rand_augment_ops: pydantic.NonNegativeInt = 0
-    rand_augment_magnitude: float = pydantic.Field(10, ge=0, le=MAX_MAGNITUDE)
+    rand_augment_magnitude: float = pydantic.Field(default=10, ge=0, le=MAX_MAGNITUDE)
     mixup: pydantic.NonNegativeFloat = 0.0
 
     @pydantic.model_validator(mode="after")

@@ -62,7 +62,7 @@ class ImagePreprocessing(Settings):
         resized = tf.cast(self.size if resized is None else resized, tf.float32)
         scale = resized / tf.cast(tf.shape(pixels)[:2], tf.float32)
         shift = -tf.floor((resized - self.size) / 2)
-        # Columns, rounding, then rows: Pillow's order, which the pretrained models were scored in.
+        # Columns, rounding, then rows: the order that the pretrained models were scored with.
         for axis in (1, 0):
             pixels = tf.transpose(pixels, (1, 0, 2))
             pixels = self._resample_first_axis(pixels, self.size[axis], scale[axis], shift[axis])

@@ -10,6 +10,7 @@ from tensorflow.lite.python.convert_phase import ConverterError
 
 from keras_transformers.errors import UserError, listing
 from keras_transformers.export.saved_model import save_signatures
+from keras_transformers.layers.rows import rank_kept
 from keras_transformers.quiet import native_log_hidden
 from keras_transformers.runtimes.litert import SIGNATURE
 from keras_transformers.runtimes.runtime import DESCRIPTION_FILE
@@ -19,7 +20,8 @@ from keras_transformers.tasks import Task
 
 def write_litert(task: Task, path: Path, precision: str, batch_size: int) -> None:
     network = tf.function(lambda inputs: task.network(inputs))
-    signatures = {SIGNATURE: network.get_concrete_function(task.input_specs(batch_size))}
+    with rank_kept():
+        signatures = {SIGNATURE: network.get_concrete_function(task.input_specs(batch_size))}
     with tempfile.TemporaryDirectory(dir=path.parent) as folder, native_log_hidden():
         save_signatures(task.model, signatures, Path(folder))
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)

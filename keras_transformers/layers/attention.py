@@ -11,13 +11,13 @@ from keras_transformers.layers.base import (
     Configured,
     Shape,
     Tensor,
-    as_rows,
     built_dense,
     check_rate,
     first_given,
     register,
 )
 from keras_transformers.layers.dot_product import scaled_dot_product_attention
+from keras_transformers.layers.rows import by_rows
 
 KeyValueCache: TypeAlias = tuple[Tensor, Tensor]
 """Projected keys and values, each (batch, heads, length, head_dim)."""
@@ -210,16 +210,15 @@ class MultiHeadAttention(Configured):
 
     def _split_heads(self, dense: keras.layers.Dense, inputs: Tensor) -> Tensor:
         batch, length, _ = ops.shape(inputs)
-        projected = dense(as_rows(inputs))
+        projected = by_rows(dense, inputs)
         heads = ops.reshape(projected, (batch, length, self.num_heads, self.head_width))
         return ops.transpose(heads, (0, 2, 1, 3))
 
     def _merge_heads(self, heads: Tensor) -> Tensor:
         batch, _, length, _ = ops.shape(heads)
-        rows = ops.reshape(
-            ops.transpose(heads, (0, 2, 1, 3)), (-1, self.num_heads * self.head_width)
-        )
-        return ops.reshape(self.output_dense(rows), (batch, length, self.output_dense.units))
+        joined = ops.transpose(heads, (0, 2, 1, 3))
+        joined = ops.reshape(joined, (batch, length, self.num_heads * self.head_width))
+        return by_rows(self.output_dense, joined)
 
 
 def all_of(*masks: Tensor | None) -> Tensor | None:

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from typing import Any, Self, TypeAlias
 
 import keras
-from keras import ops
 
 from keras_transformers.storage import FORMAT_VERSIONS, check_version
 
@@ -81,16 +80,6 @@ def built_dense(name: str, inputs: int, outputs: int, **options: Any) -> keras.l
 def weights_by_path(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
     """A built layer's weights, by their paths inside it."""
     return {weight.path.removeprefix(f"{layer.path}/"): weight for weight in layer.weights}
-
-
-def as_rows(inputs: Tensor) -> Tensor:
-    """(..., width) -> (rows, width). TensorFlow fuses bias and activation at rank 2 only."""
-    return ops.reshape(inputs, (-1, inputs.shape[-1]))
-
-
-def rows_like(rows: Tensor, inputs: Tensor) -> Tensor:
-    """(rows, width) -> (..., width), with the leading axes of `inputs`."""
-    return ops.reshape(rows, (*ops.shape(inputs)[:-1], rows.shape[-1]))
 
 
 def as_pair(size: int | tuple[int, int] | list[int]) -> tuple[int, int]:

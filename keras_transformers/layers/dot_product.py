@@ -62,7 +62,7 @@ def scaled_dot_product_attention(
         outputs = _fused_attention(query, key, value, bias, scale)
     else:
         logits = ops.matmul(query * scale, ops.swapaxes(key, -1, -2))
-        weights = ops.softmax(logits if bias is None else logits + bias)
+        weights = _softmax(logits if bias is None else logits + bias)
         outputs = ops.matmul(weights if dropout is None else dropout(weights), value)
 
     if attends is not None:
@@ -70,6 +70,13 @@ def scaled_dot_product_attention(
     if return_attention_scores:
         return outputs, (weights if attends is None else weights * attends)
     return outputs
+
+
+def _softmax(logits: Tensor) -> Tensor:
+    # Rounding each of its steps to float16 costs accuracy. oneDNN's bfloat16 kernel avoids that.
+    if keras.backend.standardize_dtype(logits.dtype) == "float16":
+        return ops.cast(_softmax(ops.cast(logits, "float32")), "float16")
+    return keras.activations.softmax(logits)
 
 
 def _has_fused_kernel(query: Tensor, value: Tensor) -> bool:

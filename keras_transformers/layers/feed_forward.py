@@ -1,6 +1,7 @@
 """The position-wise feed-forward network: equation 2 of "Attention Is All You Need"."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -10,12 +11,11 @@ from keras_transformers.layers.base import (
     Configured,
     Shape,
     Tensor,
-    as_rows,
     built_dense,
     check_rate,
     register,
-    rows_like,
 )
+from keras_transformers.layers.rows import by_rows
 
 
 def exact_gelu(inputs: Tensor) -> Tensor:
@@ -23,7 +23,7 @@ def exact_gelu(inputs: Tensor) -> Tensor:
     return 0.5 * inputs * (1 + ops.erf(inputs * 0.5**0.5))
 
 
-GELUS = {
+GELUS: dict[Any, Callable[[Tensor], Tensor]] = {
     "gelu": exact_gelu,
     "gelu_tanh": functools.partial(keras.activations.gelu, approximate=True),
 }
@@ -73,12 +73,13 @@ class FeedForward(Configured):
         self.output_dense = dense("output", self.hidden_dim, width)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        rows = as_rows(inputs)
-        hidden = self.activate(self.hidden_dense(rows))
-        if self.linear_dense is not None:
-            hidden = hidden * self.linear_dense(rows)
-        hidden = self.hidden_dropout(hidden, training=training)
-        return rows_like(self.output_dense(hidden), inputs)
+        def network(rows: Tensor) -> Tensor:
+            hidden = self.activate(self.hidden_dense(rows))
+            if self.linear_dense is not None:
+                hidden = hidden * self.linear_dense(rows)
+            return self.output_dense(self.hidden_dropout(hidden, training=training))
+
+        return by_rows(network, inputs)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

@@ -52,7 +52,7 @@ class RestrictedSelfAttention(MultiHeadAttention):
         spans_all_keys = options["return_scores"] or any(
             argument is not None for argument in (attention_mask, options["bias"], cache_index)
         )
-        is_short = length is not None and length <= 3 * self._chunk_length
+        is_short = isinstance(length, int) and length <= 3 * self._chunk_length
         if spans_all_keys or is_short:
             near = ops.abs(key_offsets(queries, keys, cache_index)) <= self.radius
             return super().attend(

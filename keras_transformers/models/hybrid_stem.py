@@ -29,7 +29,11 @@ class NormalizedConv(keras.layers.Layer):
         centred = self.kernel - ops.mean(self.kernel, (0, 1, 2))
         kernel = centred / (ops.sqrt(ops.mean(centred * centred, (0, 1, 2))) + 1e-5)
         kernel = ops.cast(kernel, self.compute_dtype)
-        return self.norm(ops.conv(features, kernel, self.stride, "same", "channels_last"))
+        stride = self.stride
+        if self.size == 1 and stride > 1:
+            # The same result; but LiteRT's GPU miscomputes a strided 1x1 convolution in int8.
+            features, stride = features[:, ::stride, ::stride], 1
+        return self.norm(ops.conv(features, kernel, stride, "same", "channels_last"))
 
 
 class Bottleneck(keras.layers.Layer):

@@ -130,6 +130,7 @@ class ViT(Configured, keras.Model):
             self.positions,
             resize_method=self.resize_method,
             normalize=False,
+            add=False,
             name="positions",
             **policy,
         )
@@ -171,12 +172,18 @@ class ViT(Configured, keras.Model):
     def embed(self, images: Tensor, training: bool | None = None) -> Tensor:
         """Images -> the encoder's input, (batch, tokens, width), with any class token first."""
         features = images if self.stem is None else self.stem(images)
-        tokens = flatten_grid(self.grid_positions(self.patches(features)))
+        grid = self.patches(features)
+        tokens, positions = flatten_grid(grid), flatten_grid(self.grid_positions(grid))
         if self.pooling != "mean":
-            first = ops.cast(ops.add(self.class_token, self.class_position), tokens.dtype)
-            first = ops.tile(ops.reshape(first, (1, 1, -1)), (ops.shape(tokens)[0], 1, 1))
-            tokens = ops.concatenate([first, tokens], axis=1)
-        return self.token_dropout(tokens, training=training)
+            # The class token rides on the positions, which fold into one constant. Joined to the
+            # patches instead, a float16 constant makes LiteRT's GPU return zeros.
+            first = ops.cast(ops.add(self.class_token, self.class_position), positions.dtype)
+            positions = ops.concatenate([ops.reshape(first, (1, 1, -1)), positions], axis=1)
+            # That GPU also pads a batch correctly only when it has four axes.
+            tokens = ops.squeeze(
+                ops.pad(ops.expand_dims(tokens, 1), ((0, 0), (0, 0), (1, 0), (0, 0))), 1
+            )
+        return self.token_dropout(tokens + positions, training=training)
 
     def encode(self, images: Tensor, training: bool | None = None) -> Tensor:
         """Images -> every token after the final norm, (batch, tokens, width)."""
@@ -215,14 +222,16 @@ class ViT(Configured, keras.Model):
         if num_classes is not None:
             overrides = {"num_classes": num_classes, "representation_dim": None, **overrides}
         copy = type(self).from_config({**self.get_config(), **overrides})
-        sources = weights_by_path(self)
-        for path, weight in weights_by_path(copy).items():
-            if num_classes is not None and path.startswith(("head/", "representation/")):
-                continue
-            source = sources.get(path)
-            if path == "positions/table" and source is not None:
-                source = resize_grid(source, *weight.shape[:2], self.resize_method)
-            if source is None or tuple(source.shape) != tuple(weight.shape):
-                raise ValueError(f"With {overrides}, the trained weights no longer fit {path}.")
-            weight.assign(source)
+        fresh = () if num_classes is None else ("head/", "representation/")
+        sources, targets = (
+            {path: w for path, w in weights_by_path(model).items() if not path.startswith(fresh)}
+            for model in (self, copy)
+        )
+        for path in sorted(sources.keys() | targets.keys()):
+            source, target = sources.get(path), targets.get(path)
+            if path == "positions/table" and source is not None and target is not None:
+                source = resize_grid(source, target.shape[0], target.shape[1], copy.resize_method)
+            if source is None or target is None or tuple(source.shape) != tuple(target.shape):
+                raise ValueError(f"With {overrides}, the trained weights no longer fit: {path}.")
+            target.assign(source)
         return copy

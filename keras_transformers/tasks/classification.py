@@ -36,7 +36,7 @@ class ClassificationSettings(Settings):
     image_size: tuple[pydantic.PositiveInt, pydantic.PositiveInt] | None = None
     resize_to: pydantic.PositiveInt | None = None
     augmentation: Augmentation = Augmentation()
-    label_smoothing: float = pydantic.Field(0.0, ge=0, lt=1)
+    label_smoothing: float = pydantic.Field(default=0.0, ge=0, lt=1)
 
     def applied_to(self, preprocessing: ImagePreprocessing) -> ImagePreprocessing:
         resized = preprocessing.at_size(self.image_size or preprocessing.size)

@@ -55,10 +55,10 @@ class TrainingSettings(Settings):
     min_steps: PositiveInt = 1
     steps: PositiveInt | None = None
     validations: PositiveInt = 10
-    validation_share: float = Field(0.1, gt=0, lt=1)
+    validation_share: float = Field(default=0.1, gt=0, lt=1)
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     xla: bool = False
-    seed: int = Field(0, ge=0, lt=2**30)
+    seed: int = Field(default=0, ge=0, lt=2**30)
 
     def total_steps(self, steps_per_epoch: float) -> int:
         return self.steps or max(self.min_steps, math.ceil(self.epochs * steps_per_epoch))
@@ -78,7 +78,7 @@ class OptimizerSettings(Settings):
     weight_decay: NonNegativeFloat = 0.0
     weight_decay_on: PathPattern = "kernel$"
     clip_norm: PositiveFloat | None = None
-    layer_decay: float = Field(1.0, gt=0, le=1)
+    layer_decay: float = Field(default=1.0, gt=0, le=1)
     groups: tuple[RateGroup, ...] = ()
 
 
@@ -114,10 +114,10 @@ def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) 
     values = parse_yaml(read_text(path), recipe)
     if not isinstance(values, dict):
         raise UserError(f"{recipe} must hold keys and values, such as `task: classification`.")
-    check_version("recipe", values.get("format_version", 1), recipe)
     for key, value in (overrides or {}).items():
         _override(values, key, value)
 
+    check_version("recipe", values.get("format_version", 1), recipe)
     parsed = Recipe.parse(values, recipe)
     if parsed.task not in TASKS:
         raise UserError(f"{recipe}: no task {parsed.task!r}. {suggestion(parsed.task, TASKS)}")

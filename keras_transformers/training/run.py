@@ -33,6 +33,8 @@ def run(
     """Trains `task.model` in place, and leaves it with the weights of the best checkpoint."""
     if any(isinstance(callback, RATE_CALLBACKS) for callback in callbacks):
         raise UserError("The recipe's `schedule` sets the learning rate; a callback cannot.")
+    if len(strategy.extended.worker_devices) < strategy.num_replicas_in_sync:
+        raise UserError("Training runs on the devices of one machine, not on several workers.")
     _check_can_be_saved(task.model)
     batches = _distributed(data.training, strategy)
     validation = None if data.validation is None else _distributed(data.validation, strategy)

@@ -1,7 +1,8 @@
 """The graphs of a training run: gradients, the update and validation, on any strategy."""
 
+import collections
+import itertools
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
@@ -35,7 +36,7 @@ class Steps:
             jit_compile=strategy.num_replicas_in_sync == 1,
             autograph=False,
         )
-        self._outputs = tf.function(self._gathered_outputs, reduce_retracing=True)
+        self._outputs = tf.function(self._outputs_by_replica)
 
     def _trace_gradients(self, batch_spec: Any) -> Any:
         def traced() -> Any:
@@ -60,6 +61,22 @@ class Steps:
             self.precision = "float32"
         return traced()
 
+    def _network(self, model_input: Any, training: bool = False) -> Tensors:
+        inputs = self._task.as_inputs(model_input)
+        first = next(iter(inputs.values()))
+        if self._strategy.num_replicas_in_sync == 1 or first.shape[0]:
+            return self._task.network(inputs, training)
+        # A short batch can leave a replica no examples, which some kernels get wrong. It then
+        # runs on one blank example, whose outputs are dropped.
+        count = tf.shape(first)[0]
+        blanks = tf.maximum(1 - count, 0)
+        padded = {
+            # Not `tf.pad`, which oneDNN folds into a convolution that then ignores it.
+            name: tf.concat([x, tf.zeros(tf.concat([[blanks], tf.shape(x)[1:]], 0), x.dtype)], 0)
+            for name, x in inputs.items()
+        }
+        return {name: x[:count] for name, x in self._task.network(padded, training).items()}
+
     def _loss(self, targets: Any, outputs: Tensors, counts: Tensors) -> tf.Tensor:
         sums = self._task.loss_sums(targets, outputs, self._recipe.data)
         return tf.add_n([tf.math.divide_no_nan(sums[term], counts[term]) for term in sums])
@@ -69,7 +86,7 @@ class Steps:
         variables = [weight.value for weight in self._optimizer.variables]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
-            outputs = self._task.network(self._task.as_inputs(inputs), training=True)
+            outputs = self._network(inputs, training=True)
             loss = self._loss(targets, outputs, counts)
             for penalty in self._task.model.losses:
                 loss += tf.cast(penalty, tf.float32) / self._strategy.num_replicas_in_sync
@@ -106,27 +123,26 @@ class Steps:
     def _number(self, mirrored: Any) -> float:
         return float(self._strategy.experimental_local_results(mirrored)[0])
 
-    def _gathered_outputs(self, batch: Any) -> tuple[Any, Tensors]:
+    def _outputs_by_replica(self, batch: Any) -> tuple[tuple[Any, Tensors], ...]:
         inputs, targets = batch
-        outputs = self._strategy.run(
-            lambda x: self._task.network(self._task.as_inputs(x)), (inputs,)
-        )
-        return self._strategy.gather((targets, outputs), axis=0)
+        outputs = self._strategy.run(self._network, (inputs,))
+        # Inside a graph, `strategy.gather` gives only the first of several CPU replicas.
+        return self._strategy.experimental_local_results((targets, outputs))
 
-    def validate(self, batches: Iterable[Any]) -> dict[str, float]:
-        metric = self._task.metric()
-        sums: dict[str, float] = {}
-        counts: dict[str, float] = {}
+    def validate(self, batches: tf.distribute.DistributedDataset) -> dict[str, float]:
         with computing_in(self._task.model, self.precision):
-            for batch in batches:
-                targets, outputs = self._outputs(batch)
-                arrays = tf.nest.map_structure(lambda tensor: tensor.numpy(), targets)
-                metric.update(arrays, to_arrays(self._task.postprocess(outputs)))
-                batch_counts = self._task.loss_counts(targets)
-                for term, value in self._task.loss_sums(
-                    targets, outputs, self._recipe.data
-                ).items():
-                    sums[term] = sums.get(term, 0.0) + float(value)
-                    counts[term] = counts.get(term, 0.0) + float(batch_counts[term])
+            outputs_of = self._outputs.get_concrete_function(batches.element_spec)
+        metric = self._task.metric()
+        sums: dict[str, float] = collections.defaultdict(float)
+        counts: dict[str, float] = collections.defaultdict(float)
+        for targets, outputs in itertools.chain.from_iterable(map(outputs_of, batches)):
+            if len(tf.nest.flatten(outputs)[0]) == 0:
+                continue
+            arrays = tf.nest.map_structure(lambda tensor: tensor.numpy(), targets)
+            metric.update(arrays, to_arrays(self._task.postprocess(outputs)))
+            for term, value in self._task.loss_sums(targets, outputs, self._recipe.data).items():
+                sums[term] += float(value)
+            for term, value in self._task.loss_counts(targets).items():
+                counts[term] += float(value)
         loss = sum(sums[term] / max(counts[term], 1.0) for term in sums)
         return {"loss": loss, **metric.result()}

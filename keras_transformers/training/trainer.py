@@ -1,10 +1,11 @@
 """The one training loop. It knows no task, and drives ordinary Keras callbacks."""
 
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from keras_transformers.errors import UserError
 from keras_transformers.training.schedule import Schedule
@@ -16,7 +17,7 @@ def run_loop(
     steps: Steps,
     schedule: Schedule,
     batches: Iterator[Any],
-    validation: Iterable[Any] | None,
+    validation: tf.distribute.DistributedDataset | None,
     periods: int,
     callbacks: Sequence[keras.callbacks.Callback],
 ) -> None:

@@ -17,7 +17,7 @@ training:
   validations: 3
 optimizer:
   name: adamw
-  learning_rate: 2e-4
+  learning_rate: 1e-4
   weight_decay: 0.05
   clip_norm: 1.0
   # Early blocks hold general features and need to move least; a new head needs to move most.
