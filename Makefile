@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := .venv-peers/bin
+VULKAN := .venv-vulkan
+PORTABLE_TESTS := tests/layers tests/losses tests/models
+
+.PHONY: demo test lint test-full parity bench
+
+# Each environment is made on first use, and again when the list of what it holds changes.
+.venv/demo.installed .venv/test.installed: .venv/%.installed: setup.cfg
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+.venv-peers/installed: tools/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	$(PEERS)/python -m pip install --quiet --requirement $<
+	touch $@
+
+# A software Vulkan driver for LiteRT's GPU accelerator. Debian 12's own is too old.
+# The system needs the Vulkan loader, which Debian calls libvulkan1.
+$(VULKAN)/installed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(VULKAN) --channel conda-forge mesa-lavapipe
+	touch $@
+
+demo: .venv/demo.installed
+	$(BIN)/python tools/demo.py
+
+test: .venv/test.installed
+	$(BIN)/pytest --quiet --numprocesses 2 -m "not slow"
+	KERAS_BACKEND=jax $(BIN)/pytest --quiet --numprocesses 2 $(PORTABLE_TESTS)
+
+lint: .venv/test.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-full: test $(VULKAN)/installed
+	VK_ICD_FILENAMES=$$(echo $(CURDIR)/$(VULKAN)/share/vulkan/icd.d/lvp_icd.*.json) \
+		XDG_RUNTIME_DIR=$(CURDIR)/$(VULKAN) $(BIN)/pytest --quiet -m slow
+
+parity: .venv/test.installed .venv-peers/installed
+	PEERS_PYTHON=$(PEERS)/python $(BIN)/pytest --quiet --capture=no tools/parity
+
+bench: .venv/test.installed .venv-peers/installed
+	$(BIN)/python tools/bench/run.py --peers-python $(PEERS)/python $(BENCH)

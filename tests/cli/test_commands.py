@@ -1,0 +1,85 @@
+import json
+import sys
+
+import pytest
+
+from keras_transformers.cli import main
+from tests.helpers import run_python
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["keras-transformers", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_train_export_evaluate_predict_and_benchmark(
+    command, recipe_file, colours, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("keras_transformers.benchmark.SECONDS", 0)
+    changes = ["--set", "data.image_size=[8, 12]", "--set", "optimizer.weight_decay=1e-2"]
+    assert command("train", recipe_file, "--data", colours, *changes)[:2] == (0, "runs/tiny-1\n")
+
+    status, out, _ = command(
+        "export", "runs/tiny-1", "--out", "a.tflite", "--precision", "int8", "--size", "16x8"
+    )
+    assert status == 0 and "path: a.tflite" in out
+    _, out, _ = command("evaluate", "a.tflite", "--data", colours, "--split", "train", "--json")
+    assert json.loads(out) == {"top1": 1, "top5": 1, "examples": 36}
+
+    images = [str(colours / "validation" / name / "0.jpg") for name in ("red", "blue")]
+    lines = [*map(json.loads, command("predict", "a.tflite", *images, "--json")[1].splitlines())]
+    assert [line["input"] for line in lines] == images
+    assert [list(line["classes"][0].values())[:2] for line in lines] == [[2, "red"], [0, "blue"]]
+    assert json.loads(command("benchmark", "a.tflite", "--batch", "2", "--json")[1])["batch"] == 2
+
+
+def test_list(command):
+    status, out, _ = command("list")
+    assert status == 0 and "vit_b16" in out and "classification/vit_finetune" in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("predict ./absent a.jpg", "./absent does not exist"),
+        ("train classification/vit_digits --data absent", "absent does not exist"),
+        ("train classification/vit_digits --data . --set epochs", "--set takes KEY=VALUE"),
+        ("train classification/vit_digits --data . --minutes 0", "--minutes must be above 0"),
+        ("export model --out a --size big", "--size takes a height"),
+        ("evaluate model", "Missing option '--data'"),
+    ],
+)
+def test_a_mistake_exits_with_2(command, arguments, message):
+    status, out, err = command(*arguments.split())
+    assert (status, out) == (2, "") and message in err
+
+
+def test_help_loads_nothing_heavy():
+    process = run_python("-X", "importtime", "-m", "keras_transformers", "--help")
+    imported = {line.rpartition("|")[2].strip() for line in process.stderr.splitlines()}
+    assert "predict" in process.stdout and "typer" in imported
+    assert not imported & {"keras", "tensorflow", "numpy", "pydantic"}
+
+
+@pytest.mark.parametrize("kind", ["saved-model", "litert"])
+def test_only_our_own_words_reach_the_terminal(exports, colours, tmp_path, kind):
+    good, bad = colours / "validation/red/0.jpg", tmp_path / "bad.jpg"
+    bad.write_text("no image")
+    process = run_python("-m", "keras_transformers", "predict", exports[kind], bad, good)
+    assert process.returncode == 2
+    assert process.stdout.startswith(f"{good}: red 0.")
+    assert process.stderr.startswith(f"error: {bad} is damaged") and process.stderr.count("\n") == 1
+
+
+def test_export_is_quiet(run_folder, tmp_path):
+    process = run_python(
+        "-m", "keras_transformers", "export", run_folder, "--out", tmp_path / "a.tflite", "--json"
+    )
+    assert (json.loads(process.stdout)["format"], process.stderr) == ("litert", "")

@@ -1,0 +1,163 @@
+import json
+import shutil
+import zipfile
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+
+import keras_transformers as kt
+from keras_transformers.export import exporter
+from tests.helpers import COLOURS, normal, run_python, tiny_vit
+
+
+@pytest.fixture(scope="module")
+def trained(run_folder):
+    return kt.load(run_folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"), [("served", "bfloat16"), ("a.tflite", "float16"), ("a.tflite", "int8")]
+)
+def test_lower_precisions_keep_the_score(trained, colours, tmp_path, name, precision):
+    report = trained.export(tmp_path / name, precision=precision, data=colours)
+    assert (
+        report["top1"]
+        == report["source_top1"]
+        == kt.load(report["path"]).evaluate(colours)["top1"]
+        == 1
+    )
+    assert 0 < report["difference"] < 0.02
+    assert trained.model.compute_dtype == "float32"
+
+
+def test_lower_precisions_are_smaller(tmp_path):
+    model = tiny_vit(width=128, hidden_dim=512, depth=1)
+    predictor = kt.load(kt.tasks.Classification(model, COLOURS, 16))
+    sizes = [
+        predictor.export(tmp_path / "a.tflite", precision=p)["bytes"]
+        for p in ("float32", "float16", "int8")
+    ]
+    np.testing.assert_allclose(np.array(sizes) / sizes[0], [1, 0.5, 0.25], atol=0.06)
+
+
+def test_a_tflite_is_static_builtin_and_describes_itself(trained, colours, tmp_path):
+    path = tmp_path / "a.tflite"
+    trained.export(path, size=(24, 32), batch_size=4)
+    interpreter = Interpreter(str(path))
+    (images,) = interpreter.get_input_details()
+    assert images["shape_signature"].tolist() == [4, 24, 32, 3]
+    assert interpreter.get_signature_list() == {
+        "serving_default": {"inputs": ["images"], "outputs": ["logits"]}
+    }
+    assert not [op for op in interpreter._get_ops_details() if op["op_name"].startswith("Flex")]
+    description = json.loads(zipfile.ZipFile(path).read("keras_transformers.json"))
+    assert description["task"]["labels"] == list(COLOURS)
+    assert description["task"]["preprocessing"]["size"] == [24, 32]
+    assert kt.load(path).evaluate(colours) == {"top1": 1, "top5": 1, "examples": 15}
+
+
+SERVER = """
+import sys
+import tensorflow as tf
+
+with tf.compat.v1.Session(graph=tf.Graph()) as session:
+    graph = tf.compat.v1.saved_model.load(session, ["serve"], sys.argv[1])
+    assert b"_XlaMustCompile" not in graph.SerializeToString()
+    signature = graph.signature_def["serving_default"]
+    images = [open(path, "rb").read() for path in sys.argv[2:]]
+    fetches = {name: output.name for name, output in signature.outputs.items()}
+    served = session.run(fetches, {signature.inputs["image_bytes"].name: images})
+assert "keras_transformers" not in sys.modules
+shapes = {name: value.shape for name, value in sorted(served.items())}
+print(shapes, served["labels"][:, 0].tolist())
+"""
+
+
+def test_a_saved_model_serves_bytes_without_this_library(exports, colours):
+    images = [colours / "validation" / name / "0.jpg" for name in ("red", "blue")]
+    process = run_python("-c", SERVER, exports["saved-model"] / "1", *images)
+    shapes = {"class_ids": (2, 3), "labels": (2, 3), "scores": (2, 3)}
+    assert process.stdout.strip() == f"{shapes} [b'red', b'blue']", process.stderr
+
+
+def test_a_saved_model_exports_again_as_the_next_version(exports, colours, tmp_path):
+    out = shutil.copytree(exports["saved-model"], tmp_path / "served")
+    shutil.copytree(out / "1", out / "9")
+    assert kt.load(out).export(out, size=(8, 12), xla=True)["path"] == str(out / "10")
+    assert sorted(path.name for path in out.iterdir()) == ["1", "10", "9"]
+    assert kt.load(out).task.preprocessing.size == (8, 12)
+    kt.load(out / "9").export(tmp_path / "phone", format="litert")
+    assert kt.load(tmp_path / "phone/model.tflite").evaluate(colours)["top1"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "writer"), [("served", "write_saved_model"), ("a.tflite", "write_litert")]
+)
+def test_an_export_that_disagrees_is_not_written(trained, tmp_path, monkeypatch, name, writer):
+    write, other = getattr(exporter, writer), kt.tasks.Classification(tiny_vit(), COLOURS, 16)
+    monkeypatch.setattr(exporter, writer, lambda task, *rest: write(other, *rest))
+    (tmp_path / "a.tflite").write_text("an earlier export")
+    with pytest.raises(kt.UserError, match="Nothing was written.*away from the model's"):
+        trained.export(tmp_path / name)
+    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["a.tflite"]
+    assert (tmp_path / "a.tflite").read_text() == "an earlier export"
+
+
+def test_a_loss_of_score_is_refused(trained, colours, tmp_path, monkeypatch):
+    write, other = exporter.write_litert, kt.tasks.Classification(tiny_vit(), COLOURS, 16)
+    monkeypatch.setattr(exporter, "write_litert", lambda task, *rest: write(other, *rest))
+    with pytest.raises(kt.UserError, match="top1 falls from 1.0000"):
+        trained.export(tmp_path / "a.tflite", data=colours)
+
+
+def classifier(*layers):
+    model = keras.Sequential(
+        [keras.Input((4, 4, 3)), *layers, keras.layers.Flatten(), keras.layers.Dense(3)]
+    )
+    return kt.load(kt.tasks.Classification(model, COLOURS, 4))
+
+
+def test_a_model_that_int8_really_ruins_is_refused(tmp_path):
+    # Two huge weights cancel, and leave int8 no resolution for the ones that matter.
+    predictor = classifier(keras.layers.Dense(512))
+    kernel = normal(16 * 512, 3) / 50
+    kernel[:2] = [[1e3], [-1e3]]
+    first = predictor.model.layers[0].kernel
+    first.assign(np.concatenate([np.zeros((3, 2)), normal(3, 510)], axis=1))
+    predictor.model.layers[-1].kernel.assign(kernel)
+    with pytest.raises(kt.UserError, match="int8 export's outputs"):
+        predictor.export(tmp_path / "a.tflite", precision="int8")
+    assert predictor.export(tmp_path / "a.tflite")["difference"] < 1e-4
+
+
+def test_an_op_without_a_builtin_is_named(tmp_path):
+    with pytest.raises(kt.UserError, match="'Digamma'"):
+        classifier(keras.layers.Lambda(lambda x: tf.math.digamma(x + 3))).export(
+            tmp_path / "a.tflite"
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("served", {"precision": "int8"}, "takes the precisions 'float32', 'bfloat16'"),
+        ("served", {"format": "lite-rt"}, "Did you mean 'litert'"),
+        ("served", {"batch_size": 2}, "--batch"),
+        ("served", {"max_drop": 0.1}, "needs --data"),
+        ("served", {"size": (2, 2)}, "does not take 2x2"),
+        ("a.tflite", {"xla": True}, "SavedModels only"),
+        ("a.tflite", {"format": "saved-model"}, "names a file"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(trained, tmp_path, name, options, message):
+    with pytest.raises(kt.UserError, match=message):
+        trained.export(tmp_path / name, **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_tflite_cannot_be_exported_again(exports, tmp_path):
+    with pytest.raises(kt.UserError, match="Use the run folder"):
+        kt.load(exports["litert"]).export(tmp_path / "served")

@@ -1,0 +1,73 @@
+"""LiteRT's GPU accelerator, on any Vulkan driver. `make test-full` sets up a software one."""
+
+import os
+
+import keras
+import numpy as np
+import pytest
+from ai_edge_litert.compiled_model import CompiledModel
+from ai_edge_litert.gpu_options import GpuOptions
+from ai_edge_litert.hardware_accelerator import HardwareAccelerator
+from ai_edge_litert.options import Options
+
+import keras_transformers as kt
+from keras_transformers import layers as L
+from tests.helpers import COLOURS, TINY, normal, numpy, randomize
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif("VK_ICD_FILENAMES" not in os.environ, reason="no Vulkan driver is named"),
+]
+
+
+def vit(**options):
+    """Wide enough that the converter quantises its kernels."""
+    sizes = {**TINY, "width": 64, "hidden_dim": 128, "num_classes": 3, "image_size": 16}
+    return randomize(kt.models.ViT(**{**sizes, **options}), scale=0.05)
+
+
+def masked_encoder_decoder():
+    images = keras.Input((16, 24, 3))
+    tokens = L.PositionalEncoding()(L.PatchEmbedding(4, 16)(images))
+    padding = keras.ops.mean(tokens, axis=-1) > 0.3
+    memory = L.Encoder(L.EncoderBlock(2, 32), 1)(tokens, mask=padding)
+    decoded = L.Decoder(L.DecoderBlock(2, 32), 1)(tokens[:, :5], memory, memory_mask=padding)
+    return randomize(keras.Model(images, keras.layers.Dense(3)(keras.layers.Flatten()(decoded))))
+
+
+MODELS = {
+    "class token": vit,
+    "dinov2": lambda: vit(pooling="token_and_mean", layer_scale=1.0, activation="gelu"),
+    "mean": lambda: vit(pooling="mean", positions="sine_2d"),
+    "hybrid": lambda: vit(resnet_stages=(1, 1), patch_size=1),
+    "masks": masked_encoder_decoder,
+}
+
+
+def on_gpu(path, images, enforce_f32):
+    # With the GPU as the only accelerator, compilation fails unless it takes every op.
+    options = Options(
+        hardware_accelerators=HardwareAccelerator.GPU,
+        gpu_options=GpuOptions(enforce_f32=enforce_f32),
+    )
+    model = CompiledModel.from_file(str(path), options=options)
+    assert model.is_fully_accelerated()
+    inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
+    inputs[0].write(images)
+    model.run_by_index(0, inputs, outputs)
+    return outputs[0].read(3 * len(images), np.float32).reshape(-1, 3)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("precision", "batch_size"), [("float32", 1), ("float32", 2), ("float16", 1), ("int8", 1)]
+)
+def test_runs_wholly_on_the_gpu_and_agrees(tmp_path, name, precision, batch_size):
+    model, path, images = MODELS[name](), tmp_path / "a.tflite", normal(batch_size, 16, 24, 3)
+    task = kt.tasks.Classification(model, COLOURS, (16, 24))
+    kt.load(task).export(path, precision=precision, batch_size=batch_size)
+    expected = numpy(model(images))
+    scale = max(np.abs(expected).max(), 1)
+    limit = {"float32": 1e-5, "float16": 3e-3, "int8": 3e-2}[precision]
+    np.testing.assert_allclose(on_gpu(path, images, True), expected, atol=limit * scale)
+    np.testing.assert_allclose(on_gpu(path, images, False), expected, atol=(limit + 2e-2) * scale)

@@ -1,0 +1,107 @@
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+from PIL import Image
+
+from keras_transformers.models import ViT
+
+REPOSITORY = Path(__file__).parents[1]
+SHARED_DATA = REPOSITORY.parent / "shared" / "data"
+COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
+TINY = {"patch_size": 4, "depth": 2, "width": 16, "num_heads": 2, "hidden_dim": 32}
+TINY_RECIPE = """
+task: classification
+model:
+  preset: vit_micro4
+  options: {depth: 1, width: 16, num_heads: 2, hidden_dim: 32}
+data:
+  image_size: [16, 16]
+training: {batch_size: 6, steps: 30, validations: 2, precision: float32}
+optimizer: {learning_rate: 1e-2}
+"""
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype("float32")
+
+
+def numpy(tensor):
+    return keras.ops.convert_to_numpy(keras.ops.cast(tensor, "float32"))
+
+
+def assert_close(found, expected, atol=1e-5):
+    np.testing.assert_allclose(numpy(found), numpy(expected), atol=atol, rtol=0, equal_nan=False)
+
+
+def randomize(layer, scale=0.2):
+    """Zero biases and a zero head would hide mistakes."""
+    for seed, weight in enumerate(layer.weights):
+        weight.assign(weight + scale * normal(*weight.shape, seed=seed))
+    return layer
+
+
+def tiny_vit(**options):
+    return randomize(ViT(**{**TINY, "num_classes": 3, "image_size": (16, 16), **options}))
+
+
+def encode(pixels, format="PNG", **options):
+    file = io.BytesIO()
+    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def noise(height, width, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def write_colours(folder, per_class, seed=0, colours=COLOURS):
+    random = np.random.default_rng(seed)
+    for name, colour in colours.items():
+        (folder / name).mkdir(parents=True)
+        for index in range(per_class):
+            pixels = colour + random.integers(-40, 40, (*random.integers(18, 40, 2), 3))
+            Image.fromarray(pixels.astype("uint8")).save(folder / name / f"{index}.jpg")
+    return folder
+
+
+def run_python(*arguments, cwd=REPOSITORY, **environment):
+    """A fresh process, without the log level that this one has set."""
+    inherited = {key: value for key, value in os.environ.items() if key != "TF_CPP_MIN_LOG_LEVEL"}
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=inherited | environment,
+    )
+
+
+def gradients(layer, call, inputs):
+    """The gradients of sum(call(*inputs)^2) for the inputs and the weights, on either backend."""
+    variables = layer.trainable_variables
+
+    def total(*tensors):
+        return keras.ops.sum(keras.ops.square(keras.ops.cast(call(*tensors), "float32")))
+
+    if keras.backend.backend() == "jax":
+        import jax
+
+        def pure(tensors, values):
+            with keras.StatelessScope(list(zip(variables, values, strict=True))):
+                return total(*tensors)
+
+        return jax.tree.leaves(jax.grad(pure, (0, 1))(inputs, [v.value for v in variables]))
+
+    import tensorflow as tf
+
+    tensors = [tf.constant(x) for x in inputs]
+    with tf.GradientTape() as tape:
+        tape.watch(tensors)
+        result = total(*tensors)
+    return [tf.convert_to_tensor(g) for g in tape.gradient(result, tensors + variables)]

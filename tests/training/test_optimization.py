@@ -1,0 +1,119 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import keras_transformers as kt
+from keras_transformers.training.optimizer import rate_scales
+from keras_transformers.training.recipe import OptimizerSettings, ScheduleSettings, load_recipe
+from keras_transformers.training.schedule import Schedule
+from keras_transformers.training.steps import Steps
+from tests.helpers import COLOURS, normal, tiny_vit
+
+BATCH = normal(5, 16, 16, 3), np.array([0, 1, 2, 1, 1], "int32")
+
+
+def test_the_schedule_is_kerass_cosine_with_warm_up():
+    schedule = Schedule(ScheduleSettings(warmup_steps=10), total_steps=50)
+    reference = keras.optimizers.schedules.CosineDecay(0.0, 40, warmup_target=1.0, warmup_steps=10)
+    for step in range(50):
+        assert schedule.progress < 1
+        assert schedule.rate_factor() == pytest.approx(float(reference(step + 0.5)), abs=1e-6)
+        schedule.advance()
+    assert schedule.progress == 1
+
+
+def test_minutes_stretch_the_whole_schedule_from_the_first_step():
+    now, factors = [0.0], []
+    settings = ScheduleSettings(decay="linear", warmup_steps=1000)
+    schedule = Schedule(settings, total_steps=10_000, minutes=2, clock=lambda: now[0])
+    now[0] = 500.0
+    schedule.start()
+    while schedule.progress < 1:
+        factors.append(schedule.rate_factor())
+        now[0] += 1 if schedule.step else 20
+        schedule.advance()
+    assert now[0] == 620
+    assert np.argmax(factors) == 11 and max(factors) == pytest.approx(1)
+    assert factors[-1] == pytest.approx(1 / 90)
+
+
+def test_layer_decay_and_groups(capsys):
+    paths = [
+        "m/patches/kernel",
+        "m/e/block_0/a",
+        "m/e/block_0/b",
+        "m/e/block_1/a",
+        "m/e/norm",
+        "m/head/w",
+    ]
+    groups = [{"match": "head", "rate_scale": 10}, {"match": "block_0/b|haed", "rate_scale": 0}]
+    settings = OptimizerSettings(
+        layer_decay=0.5, groups=[*groups, {"match": "haed", "rate_scale": 2}]
+    )
+    assert rate_scales(paths, settings) == [0.125, 0.25, 0, 0.5, 1, 10]
+    assert "'haed' matches no weight" in capsys.readouterr().err
+
+
+def trained(recipe_file, strategy, overrides, steps=3, batch=BATCH):
+    recipe = load_recipe(recipe_file, overrides)
+    with strategy.scope():
+        keras.utils.set_random_seed(0)
+        task = kt.tasks.Classification(tiny_vit(depth=1), COLOURS, 16)
+    examples = tf.data.Dataset.from_tensor_slices(batch).batch(5)
+    batches = strategy.experimental_distribute_dataset(examples)
+    graphs = Steps(task, recipe, strategy, batches.element_spec)
+    logs = [graphs.train(next(iter(batches)), 1.0) for _ in range(steps)]
+    return task.model, logs, graphs.validate(batches)
+
+
+@pytest.mark.parametrize("name", ["sgd", "adamw"])
+def test_a_step_is_kerass_fit(recipe_file, name):
+    shared = {"learning_rate": 0.01, "weight_decay": 0.3}
+    settings = {"name": name, "clip_norm": 0.5, "epsilon": 1e-4, **shared}
+    overrides = {"optimizer": settings, "data.label_smoothing": 0.1}
+    model, logs, _ = trained(recipe_file, tf.distribute.get_strategy(), overrides)
+    assert logs[0]["gradient_norm"] > 0.5
+
+    keras.utils.set_random_seed(0)
+    reference = tiny_vit(depth=1)
+    optimizer = keras.optimizers.AdamW(global_clipnorm=0.5, epsilon=1e-4, **shared)
+    if name == "sgd":
+        optimizer = keras.optimizers.SGD(global_clipnorm=0.5, momentum=0.9, **shared)
+    optimizer.exclude_from_weight_decay([w for w in reference.weights if w.name != "kernel"])
+    reference.compile(optimizer, keras.losses.CategoricalCrossentropy(True, label_smoothing=0.1))
+    for _ in range(3):
+        reference.train_on_batch(BATCH[0], np.eye(3)[BATCH[1]])
+    for found, expected in zip(model.get_weights(), reference.get_weights(), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("examples", "overrides"),
+    [(5, {}), (5, {"optimizer.clip_norm": 0.1, "training.xla": True}), (1, {})],
+    ids=["unequal shards", "clipped and compiled", "one empty shard"],
+)
+def test_two_replicas_equal_one_device(recipe_file, two_replicas, examples, overrides):
+    overrides = {"optimizer.name": "sgd", "optimizer.layer_decay": 0.5, **overrides}
+    batch = tuple(part[:examples] for part in BATCH)
+    strategies = tf.distribute.get_strategy(), two_replicas
+    one, two = (trained(recipe_file, strategy, overrides, batch=batch) for strategy in strategies)
+    for found, expected in zip(two[0].get_weights(), one[0].get_weights(), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+    for found, expected in zip([*two[1], two[2]], [*one[1], one[2]], strict=True):
+        assert found == pytest.approx(expected, rel=1e-5)
+
+
+def test_each_group_moves_at_its_own_rate(recipe_file):
+    def moves(groups):
+        overrides = {"optimizer.name": "sgd", "optimizer.groups": groups}
+        model = trained(recipe_file, tf.distribute.get_strategy(), overrides, steps=1)[0]
+        keras.utils.set_random_seed(0)
+        pairs = zip(model.weights, tiny_vit(depth=1).get_weights(), strict=True)
+        return {weight.path: weight.numpy() - start for weight, start in pairs}
+
+    plain = moves([])
+    grouped = moves([{"match": "head", "rate_scale": 3}, {"match": "patches", "rate_scale": 0}])
+    for path, move in plain.items():
+        scale = 3 if "head" in path else 0 if "patches" in path else 1
+        np.testing.assert_allclose(grouped[path], scale * move, atol=1e-6)

@@ -1,0 +1,95 @@
+"""The peers' contestants, which run in the peers' environment."""
+
+from pathlib import Path
+
+import torch
+from PIL import Image
+from transformers import AutoImageProcessor, ViTForImageClassification
+from worker import HUB_ID, Work, arguments, serve
+
+PROCESSOR = AutoImageProcessor.from_pretrained(HUB_ID)
+
+
+def pixels_of(paths: list[Path]) -> torch.Tensor:
+    images = [Image.open(path).convert("RGB") for path in paths]
+    return PROCESSOR(images, return_tensors="pt").pixel_values
+
+
+def prepare(folder: Path) -> None:
+    """ONNX Runtime's own advice for transformers: fuse the graph, then quantise it dynamically."""
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    model = ViTForImageClassification.from_pretrained(HUB_ID, attn_implementation="eager").eval()
+    torch.onnx.export(
+        model,
+        (torch.zeros(2, 3, 224, 224),),
+        folder / "plain.onnx",
+        input_names=["pixels"],
+        dynamic_axes={"pixels": {0: "batch"}},
+        opset_version=17,
+        dynamo=False,
+    )
+    fused = optimize_model(str(folder / "plain.onnx"), "vit", num_heads=12, hidden_size=768)
+    fused.save_model_to_file(str(folder / "fused.onnx"))
+    for name in ("plain", "fused"):
+        quantize_dynamic(
+            folder / f"{name}.onnx",
+            folder / f"{name}-int8.onnx",
+            op_types_to_quantize=["MatMul", "Gemm", "Attention"],
+            per_channel=True,
+            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+        )
+
+
+def inference(contestant: str, folder: Path) -> dict[str, Work]:
+    if contestant.startswith("ONNX"):
+        import onnxruntime
+
+        name = "fused" if "fused" in contestant else "plain"
+        session = onnxruntime.InferenceSession(folder / f"{name}-int8.onnx")
+
+        def logits(pixels):
+            return session.run(None, {"pixels": pixels.numpy()})[0]
+    else:
+        dtype = torch.bfloat16 if "bfloat16" in contestant else torch.float32
+        model = ViTForImageClassification.from_pretrained(HUB_ID, dtype=dtype).eval()
+
+        @torch.inference_mode()
+        def logits(pixels):
+            return model(pixels.to(dtype)).logits
+
+    def network(paths):
+        pixels = pixels_of(paths)
+        return lambda: logits(pixels)
+
+    return {"network": network, "files": lambda paths: lambda: logits(pixels_of(paths)).argmax(1)}
+
+
+def training() -> dict[str, Work]:
+    model = ViTForImageClassification.from_pretrained(HUB_ID).train()
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
+
+    def train(paths):
+        pixels = pixels_of(paths)
+
+        def step():
+            with torch.autocast("cpu", torch.bfloat16):
+                loss = model(pixels, labels=torch.arange(len(paths))).loss
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+
+        return step
+
+    return {"train": train}
+
+
+if __name__ == "__main__":
+    contestant, folder, images = arguments()
+    if contestant == "prepare":
+        prepare(folder)
+    else:
+        serve(training() if "autocast" in contestant else inference(contestant, folder), images)
