@@ -96,7 +96,7 @@ def test_a_damaged_or_later_run_folder_is_explained(run_folder, tmp_path):
     with pytest.raises(kt.UserError, match=r"best\.keras is damaged"):
         kt.load(folder)
     (folder / "run.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(kt.UserError, match="run folder format 2.*Upgrade"):
+    with pytest.raises(kt.UserError, match=r"run folder format 2.*Upgrade"):
         kt.load(folder)
 
 

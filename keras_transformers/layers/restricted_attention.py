@@ -12,6 +12,8 @@ from keras_transformers.layers.dot_product import scaled_dot_product_attention
 
 # Below this many queries a chunk, the matrix products are too small to run efficiently.
 SMALLEST_CHUNK = 16
+# Up to this many chunks, cutting a sequence up costs more than attending over all of it.
+FEWEST_CHUNKS = 8
 
 
 @register
@@ -52,7 +54,7 @@ class RestrictedSelfAttention(MultiHeadAttention):
         spans_all_keys = options["return_scores"] or any(
             argument is not None for argument in (attention_mask, options["bias"], cache_index)
         )
-        is_short = isinstance(length, int) and length <= 3 * self._chunk_length
+        is_short = isinstance(length, int) and length <= FEWEST_CHUNKS * self._chunk_length
         if spans_all_keys or is_short:
             near = ops.abs(key_offsets(queries, keys, cache_index)) <= self.radius
             return super().attend(

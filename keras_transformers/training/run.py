@@ -33,7 +33,8 @@ def run(
     """Trains `task.model` in place, and leaves it with the weights of the best checkpoint."""
     if any(isinstance(callback, RATE_CALLBACKS) for callback in callbacks):
         raise UserError("The recipe's `schedule` sets the learning rate; a callback cannot.")
-    if len(strategy.extended.worker_devices) < strategy.num_replicas_in_sync:
+    replicas = strategy.num_replicas_in_sync
+    if replicas > 1 and len(strategy.extended.worker_devices) < replicas:
         raise UserError("Training runs on the devices of one machine, not on several workers.")
     _check_can_be_saved(task.model)
     batches = _distributed(data.training, strategy)

@@ -1,6 +1,6 @@
 # Train a very small ViT from nothing on tiny images; `make demo` runs it.
 #   keras-transformers train classification/vit_digits --data digits/ --out runs/digits
-# docs/classification.md gives its run time and score.
+# docs/benchmarks.md gives its run time and score.
 format_version: 1
 task: classification
 model:

@@ -148,7 +148,7 @@ def test_a_backbone_cannot_predict_but_can_be_tuned(tmp_path, recipe_file, colou
 
 def test_pickled_weights_are_never_read(tmp_path):
     (tmp_path / "pytorch_model.bin").write_bytes(b"anything")
-    with pytest.raises(kt.UserError, match="(?s)no model.safetensors.*save_pretrained"):
+    with pytest.raises(kt.UserError, match=r"(?s)no model.safetensors.*save_pretrained"):
         kt.load(write(tmp_path, None))
 
 

@@ -57,7 +57,7 @@ def test_splits_go_by_their_usual_names(tmp_path):
     write_colours(tmp_path / "wrapper/valid", 1)
     assert split_names(tmp_path) == ["Train", "valid"]
     assert [len(read_split(tmp_path, split)) for split in ("train", "val", None)] == [6, 3, 3]
-    with pytest.raises(UserError, match="no split 'test'.*'Train', 'valid'"):
+    with pytest.raises(UserError, match=r"no split 'test'.*'Train', 'valid'"):
         read_split(tmp_path, "test")
 
 
@@ -134,7 +134,7 @@ def matched(names, folder, label_map=None, labels=LABELS):
 
 def test_classes_match_by_name_and_never_by_position(tmp_path):
     assert matched(["cafe\u0301", "tabby_cat"], tmp_path) == [3, 1]
-    with pytest.raises(UserError, match="2 class.*'crane', 'dog'"):
+    with pytest.raises(UserError, match=r"2 class.*'crane', 'dog'"):
         matched(["crane", "tabby", "dog"], tmp_path)
     with pytest.raises(UserError, match="'0', '1'"):
         matched(["0", "1"], tmp_path)

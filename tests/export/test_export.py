@@ -100,7 +100,7 @@ def test_an_export_that_disagrees_is_not_written(trained, tmp_path, monkeypatch,
     write, other = getattr(exporter, writer), kt.tasks.Classification(tiny_vit(), COLOURS, 16)
     monkeypatch.setattr(exporter, writer, lambda task, *rest: write(other, *rest))
     (tmp_path / "a.tflite").write_text("an earlier export")
-    with pytest.raises(kt.UserError, match="Nothing was written.*away from the model's"):
+    with pytest.raises(kt.UserError, match=r"Nothing was written.*away from the model's"):
         trained.export(tmp_path / name)
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["a.tflite"]
     assert (tmp_path / "a.tflite").read_text() == "an earlier export"
@@ -109,7 +109,7 @@ def test_an_export_that_disagrees_is_not_written(trained, tmp_path, monkeypatch,
 def test_a_loss_of_score_is_refused(trained, colours, tmp_path, monkeypatch):
     write, other = exporter.write_litert, kt.tasks.Classification(tiny_vit(), COLOURS, 16)
     monkeypatch.setattr(exporter, "write_litert", lambda task, *rest: write(other, *rest))
-    with pytest.raises(kt.UserError, match="top1 falls from 1.0000"):
+    with pytest.raises(kt.UserError, match=r"top1 falls from 1.0000"):
         trained.export(tmp_path / "a.tflite", data=colours)
 
 

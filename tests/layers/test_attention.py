@@ -136,7 +136,7 @@ def test_misuse_is_explained():
         RestrictedSelfAttention(2, 1)(QUERY, VALUE)
 
 
-@given(st.integers(1, 130), st.integers(0, 24), st.booleans(), st.booleans())
+@given(st.integers(1, 40) | st.integers(120, 260), st.integers(0, 24), st.booleans(), st.booleans())
 def test_restricted_attention_is_full_attention_with_a_band_mask(length, radius, causal, padded):
     tokens = normal(2, length, 8)
     restricted = built(RestrictedSelfAttention(2, radius), tokens)

@@ -7,7 +7,7 @@ import pytest
 from keras_transformers import layers as L
 from tests.helpers import assert_close, gradients, normal, numpy, randomize, run_python
 
-SEQUENCE, LONG, MEMORY, GRID = (2, 7, 8), (2, 70, 8), (2, 5, 12), (2, 6, 9, 8)
+SEQUENCE, LONG, MEMORY, GRID = (2, 7, 8), (2, 135, 8), (2, 5, 12), (2, 6, 9, 8)
 PRE_NORM = {"norm_first": True, "layer_scale": 0.5, "stochastic_depth": 0.2, "dropout": 0.1}
 
 

@@ -121,7 +121,7 @@ def test_a_layer_that_needs_float32_gets_it(recipe_file, colours, tmp_path, monk
     )
     assert "steps in float32" in capsys.readouterr().err
     assert layers[1].moving_mean.numpy().all()
-    with pytest.raises(kt.UserError, match="(?s)Shift.*imported and registered"):
+    with pytest.raises(kt.UserError, match=r"(?s)Shift.*imported and registered"):
         kt.load(tmp_path)
 
 

@@ -22,7 +22,7 @@ def main() -> None:
                 loss = tf.reduce_sum(tf.square(layer(x, x)))
             return tape.gradient(loss, [x, *layer.trainable_weights])
 
-        layer(tokens[:, :1], tokens[:, :1])
+        layer(tokens[:, :2], tokens[:, :2])
         run(tokens)
         return run
 
