@@ -16,6 +16,7 @@ from keras_transformers.models import PRESETS
 from keras_transformers.predictor import Predictor
 from keras_transformers.runtimes import KerasRuntime, LiteRTRuntime, SavedModelRuntime
 from keras_transformers.runtimes.saved_model import newest_version
+from keras_transformers.storage import user_path
 from keras_transformers.tasks import TASKS, Task
 from keras_transformers.tasks.task import Examples
 from keras_transformers.training import data as run_data
@@ -36,7 +37,7 @@ def load(model: str | os.PathLike[str] | Task) -> Predictor:
             f"Cannot load a {type(model).__name__}. Wrap a Keras model in a task, which adds its "
             "labels and preprocessing: kt.load(kt.tasks.Classification(model, labels, image_size))."
         )
-    name, path = os.fspath(model), Path(model).expanduser()
+    name, path = os.fspath(model), user_path(model)
     if not path.exists():
         # `runs/typo` has the form of a hub id, but its first half is a folder here.
         if (
@@ -49,8 +50,9 @@ def load(model: str | os.PathLike[str] | Task) -> Predictor:
 
     if path.is_file() and path.suffix.lower() == ".tflite":
         return Predictor(LiteRTRuntime(path))
-    if RunFolder(path).exists():
-        task, held_out = RunFolder(path).load()
+    checkpoint = path if path.suffix == ".keras" and path.is_file() else None
+    if (folder := RunFolder(path.parent if checkpoint else path)).exists():
+        task, held_out = folder.load(checkpoint)
         return Predictor(KerasRuntime(task), held_out)
     if checkpoints.is_checkpoint(path):
         return load(checkpoints.import_checkpoint(path, name))
@@ -91,7 +93,7 @@ def train(
         raise UserError(f"--minutes must be above 0; got {minutes}.")
     if task is not None and start_from is not None:
         raise UserError("Give `task` or `start_from`, not both.")
-    folder = RunFolder(Path(out))
+    folder = RunFolder(user_path(out))
     folder.check_free()
     strategy = strategy or tf.distribute.get_strategy()
     keras.utils.set_random_seed(settings.training.seed)
@@ -99,15 +101,17 @@ def train(
     if isinstance(data, tf.data.Dataset):
         if task is None:
             raise UserError("Batches carry no class names or image size; pass a `task` with them.")
-        batches = run_data.from_datasets(settings, data, validation_data, timed=minutes is not None)
+        batches = run_data.from_datasets(
+            task, settings, data, validation_data, timed=minutes is not None
+        )
     else:
         if validation_data is not None:
             raise UserError("`validation_data` goes with batches; a path brings its own splits.")
-        examples = TASKS[settings.task].read(Path(data), TRAIN)
+        examples = TASKS[settings.task].read(user_path(data), TRAIN)
         if task is None:
             with strategy.scope():
                 task = _starting_task(settings, examples)
-        batches = run_data.from_files(task, settings, Path(data), examples)
+        batches = run_data.from_files(task, settings, user_path(data), examples)
 
     run(task, settings, batches, folder, minutes, callbacks, strategy)
     return Predictor(KerasRuntime(task), batches.held_out)

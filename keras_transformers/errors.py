@@ -19,14 +19,3 @@ def listing(names: Sequence[object], limit: int = 20) -> str:
     """The first `limit` names, and a count of the rest."""
     shown = ", ".join(repr(name) for name in names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
-
-
-def unloadable_model(source: object, error: BaseException) -> UserError:
-    """Keras's reason for not rebuilding a model, without the config that it quotes in full."""
-    while error.__context__ is not None:
-        error = error.__context__
-    reason = str(error).partition("Full object config")[0].strip()[:500]
-    return UserError(
-        f"Cannot rebuild the Keras model in {source}: {reason}\nLoading never runs stored code, so "
-        "classes of your own must be imported and registered first, and Lambda layers are refused."
-    )

@@ -1,6 +1,6 @@
 """A model of any kind, ready to use."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +9,23 @@ import keras
 from keras_transformers.benchmark import benchmark
 from keras_transformers.data.class_names import LabelMap
 from keras_transformers.data.image_inputs import Input
-from keras_transformers.data.splits import TRAIN, VALIDATION, find_split
+from keras_transformers.data.splits import TRAIN, UNSPLIT, VALIDATION, find_split
 from keras_transformers.errors import UserError
 from keras_transformers.export import export
 from keras_transformers.quiet import log
 from keras_transformers.runtimes import Runtime, score, serve_named
 from keras_transformers.runtimes.runtime import BATCH_SIZE
+from keras_transformers.storage import user_path
 from keras_transformers.tasks.task import Examples, Task
+from keras_transformers.training import held_out
 
 
 class Predictor:
-    """What `load` and `train` return. `held_out` names the examples that a run validated on."""
+    """What `load` and `train` return. `held` records the examples that a run validated on."""
 
-    def __init__(self, runtime: Runtime, held_out: Sequence[str] = ()) -> None:
+    def __init__(self, runtime: Runtime, held: held_out.HeldOut | None = None) -> None:
         self.runtime = runtime
-        self._held_out = held_out
+        self._held_out = held
 
     @property
     def task(self) -> Task:
@@ -79,20 +81,20 @@ class Predictor:
                 the test split, or the whole of a data set without splits.
             label_map: Data class -> model label or class id, or a JSON file of that.
         """
-        return score(self.runtime, self._examples(Path(data), split, label_map))
+        return score(self.runtime, self._examples(user_path(data), split, label_map))
 
     def _examples(self, data: Path, split: str | None, label_map: LabelMap | None) -> Examples:
         self.task.check_can_predict()
         splits = self.task.splits(data)
-        lacks_validation = (
-            find_split(VALIDATION, splits) is None and find_split(TRAIN, splits) is not None
-        )
         wants_validation = split is None or find_split(split, [VALIDATION]) is not None
-        if self._held_out and lacks_validation and wants_validation:
-            held = self.task.read(data, TRAIN).only(self._held_out)
-            if len(held) == len(self._held_out):
-                log.info("Scoring the %d examples that the run held out of %s.", len(held), data)
+        has_train, has_validation = (find_split(s, splits) is not None for s in (TRAIN, VALIDATION))
+        if self._held_out and wants_validation and has_train and not has_validation:
+            held = held_out.find(self._held_out, self.task.read(data, TRAIN))
+            if held is not None:
+                log.info("Scoring %d examples that the run held out of %s.", len(held), data)
                 return self.task.align(held, label_map)
+        if split is None and splits == [UNSPLIT]:
+            log.info("%s has no splits, so all of it is scored.", data)
         return self.task.align(self.task.read(data, split), label_map)
 
     def export(
@@ -125,8 +127,8 @@ class Predictor:
         task = self.runtime.keras_task()
         if size is not None:
             task = task.at_size(size)
-        examples = None if data is None else self._examples(Path(data), None, label_map)
-        return export(task, Path(out), format, precision, examples, max_drop, batch_size, xla)
+        examples = None if data is None else self._examples(user_path(data), None, label_map)
+        return export(task, user_path(out), format, precision, examples, max_drop, batch_size, xla)
 
     def benchmark(self, batch_size: int = 1) -> dict[str, Any]:
         """Milliseconds a batch of made-up inputs takes, from encoded bytes to served outputs.

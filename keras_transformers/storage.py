@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +22,10 @@ def check_version(kind: str, version: Any, source: object) -> None:
             f"{source} has {kind} format {version}, and this release reads up to "
             f"{FORMAT_VERSIONS[kind]}. Upgrade keras-transformers."
         )
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    return Path(path).expanduser()
 
 
 def versioned_json(kind: str, content: dict[str, Any]) -> str:

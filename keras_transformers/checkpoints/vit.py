@@ -139,7 +139,7 @@ def _import(
     )
     checkpoint.assign(model, values)
     steps = preprocessing_arguments(checkpoint, processor)
-    return Classification(model, checkpoint.labels(num_classes), from_logits=True, **steps)
+    return Classification(model, checkpoint.labels(num_classes), **steps)
 
 
 def _module_weights(checkpoint: Checkpoint, ours: str, theirs: str) -> dict[str, np.ndarray]:

@@ -1,5 +1,6 @@
 """Matches a data set's classes to a model's: by name, an index file or a map, never by position."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import TypeAlias
 
 from keras_transformers.data.image_folder import is_visible
 from keras_transformers.errors import UserError, listing
-from keras_transformers.storage import read_json
+from keras_transformers.storage import read_json, user_path
 
 LabelMap: TypeAlias = str | Path | Mapping[str, str | int]
 """Data class name -> the model's label or class id; or a JSON file that holds such an object."""
@@ -27,14 +28,14 @@ def match_classes(
     """The index in `labels` of each of `class_names`, which were read at `location`."""
     finder = _LabelFinder(labels)
     mapped = _mapped(label_map, finder, class_ids)
-    index_file = _read_index_file(location)
+    index_file = functools.cache(lambda: _read_index_file(location))
 
     def match(name: str) -> int | None:
         if (found := mapped.get(_plain(name))) is not None:
             return found
-        if (found := finder.find(name)) is not None or name not in index_file:
+        if (found := finder.find(name)) is not None or name not in index_file():
             return found
-        index, words = index_file[name]
+        index, words = index_file()[name]
         # The file's numbers hold only for a model with the classes it describes.
         if index < len(labels) and (
             _plain(words) in _synonyms(labels[index]) or PLACEHOLDER.fullmatch(labels[index])
@@ -46,8 +47,9 @@ def match_classes(
     if unmatched := [name for name, m in zip(class_names, matches, strict=True) if m is None]:
         raise UserError(
             f"{len(unmatched)} class(es) of {location} match no single label of the model: "
-            f"{listing(unmatched, 50)}.\nThe model's labels are {listing(labels, 10)}. Map the "
-            'classes with --label-map FILE, a JSON object such as {"folder name": "label"}.'
+            f"{listing(unmatched, 50)}.\nThe model's labels are {listing(labels, 10)}. Rename the "
+            "classes; or, to evaluate or export, pass --label-map FILE, a JSON object such as "
+            '{"folder name": "label"}.'
         )
     return [m for m in matches if m is not None]
 
@@ -84,7 +86,9 @@ def _mapped(
     label_map: LabelMap | None, finder: _LabelFinder, class_ids: Sequence[int]
 ) -> dict[str, int]:
     source = label_map if isinstance(label_map, str | Path) else "The label map"
-    entries = read_json(Path(label_map)) if isinstance(label_map, str | Path) else label_map or {}
+    entries = (
+        read_json(user_path(label_map)) if isinstance(label_map, str | Path) else label_map or {}
+    )
     index_of_id = {class_id: index for index, class_id in enumerate(class_ids)}
     mapped = {}
     for name, target in entries.items():

@@ -1,5 +1,7 @@
 """Classification data from disk to batches: finds the format, then decodes and augments."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import tensorflow as tf
@@ -13,21 +15,22 @@ from keras_transformers.data.splits import choose_split
 from keras_transformers.errors import UserError
 
 
-def split_names(data: Path) -> list[str]:
+def find_splits(data: Path) -> dict[str, Callable[[], LabelledImages]]:
+    """Each split's name, and a function that reads it."""
     if not data.exists():
         raise UserError(f"{data} does not exist.")
     if shards := tfrecords.find_splits(data):
-        return list(shards)
+        return {name: partial(tfrecords.read, files, data) for name, files in shards.items()}
     if not data.is_dir():
         raise UserError(f"{data} is neither a folder nor a TFRecord file.")
-    return list(image_folder.find_splits(data))
+    return {
+        name: partial(image_folder.read, f) for name, f in image_folder.find_splits(data).items()
+    }
 
 
 def read_split(data: Path, split: str | None) -> LabelledImages:
-    name = choose_split(split, split_names(data), data)
-    if shards := tfrecords.find_splits(data):
-        return tfrecords.read(shards[name], data)
-    return image_folder.read(image_folder.find_splits(data)[name])
+    splits = find_splits(data)
+    return splits[choose_split(split, splits, data)]()
 
 
 def evaluation_batches(

@@ -3,9 +3,10 @@
 import tensorflow as tf
 
 from keras_transformers.data import exif
+from keras_transformers.data.raw_bytes import bytes_at, has, number_at
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif")
-UNREADABLE = "is damaged, or is not a JPEG, PNG, WebP, BMP or GIF image."
+UNREADABLE = "is damaged, or is not a JPEG, PNG, WebP, GIF or 8-, 24- or 32-bit BMP image."
 
 
 @tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
@@ -24,10 +25,23 @@ def decode_image(encoded: tf.Tensor) -> tf.Tensor:
         # The WebP decoder refuses to change the number of channels.
         return tf.io.decode_image(encoded, channels=0, expand_animations=False)[..., :3]
 
+    def palette_bmp() -> tf.Tensor:
+        # The BMP decoder gives the indices as grey levels. The BGRA palette follows the header.
+        table = bytes_at(encoded, 14 + number_at(encoded, 14, 4, True), 1024) + b"\0" * 1024
+        palette = tf.reshape(tf.io.decode_raw(table, tf.uint8)[:1024], (256, 4))
+        indices = tf.cast(tf.io.decode_bmp(encoded)[..., 0], tf.int32)
+        return tf.gather(tf.gather(palette, [2, 1, 0], axis=1), indices)
+
     def other() -> tf.Tensor:
         return tf.io.decode_image(encoded, channels=3, expand_animations=False)
 
-    pixels = tf.case([(exif.is_jpeg(encoded), jpeg), (exif.is_webp(encoded), webp)], default=other)
+    is_palette_bmp = has(encoded, 0, b"BM") & has(encoded, 28, b"\x08\x00")
+    decoders = [
+        (exif.is_jpeg(encoded), jpeg),
+        (exif.is_webp(encoded), webp),
+        (is_palette_bmp, palette_bmp),
+    ]
+    pixels = tf.case(decoders, default=other)
     return _upright(tf.ensure_shape(pixels, (None, None, 3)), exif.orientation(encoded))
 
 

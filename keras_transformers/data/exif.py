@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import tensorflow as tf
+
+from keras_transformers.data.raw_bytes import bytes_at, has, number_at
 
 UPRIGHT = 1
 ORIENTATION_TAG = 0x0112
@@ -21,7 +22,7 @@ def orientation(encoded: tf.Tensor) -> tf.Tensor:
         default=lambda: tf.constant(b""),
     )
     prefix = tf.where(has(block, 0, EXIF_PREFIX), len(EXIF_PREFIX), 0)
-    return _tiff_orientation(_bytes_at(block, prefix, tf.strings.length(block)))
+    return _tiff_orientation(bytes_at(block, prefix, tf.strings.length(block)))
 
 
 def is_jpeg(encoded: tf.Tensor) -> tf.Tensor:
@@ -30,29 +31,6 @@ def is_jpeg(encoded: tf.Tensor) -> tf.Tensor:
 
 def is_webp(encoded: tf.Tensor) -> tf.Tensor:
     return has(encoded, 8, b"WEBP")
-
-
-def has(data: tf.Tensor, start: tf.Tensor, expected: bytes) -> tf.Tensor:
-    return tf.equal(_bytes_at(data, start, len(expected)), expected)
-
-
-def _bytes_at(data: tf.Tensor, start: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-    """Offsets come from the file and may point anywhere, so past the end there is just nothing."""
-    length = tf.strings.length(data)
-    start, count = (
-        tf.cast(tf.clip_by_value(tf.cast(n, tf.int64), 0, tf.cast(length, tf.int64)), tf.int32)
-        for n in (start, count)
-    )
-    return tf.strings.substr(data, start, count)
-
-
-def _number(data: tf.Tensor, start: tf.Tensor, size: int, little_endian: tf.Tensor) -> tf.Tensor:
-    padded = _bytes_at(data, start, size) + b"\0" * size
-    digits = tf.cast(tf.io.decode_raw(padded, tf.uint8)[:size], tf.int64)
-    # Reversed in NumPy: a reversing slice in the graph breaks TensorFlow's shape inference, and
-    # with it the fusion of every op in the network that follows.
-    places = 256 ** np.arange(size, dtype=np.int64)
-    return tf.reduce_sum(digits * tf.where(little_endian, places, places[::-1]))
 
 
 def _walk(
@@ -79,10 +57,12 @@ def _jpeg_block(data: tf.Tensor) -> tf.Tensor:
 
     def segment_size(at: tf.Tensor) -> tf.Tensor:
         is_fill_byte = has(data, at, b"\xff\xff")
-        return tf.where(is_fill_byte, tf.constant(1, tf.int64), 2 + _number(data, at + 2, 2, False))
+        return tf.where(
+            is_fill_byte, tf.constant(1, tf.int64), 2 + number_at(data, at + 2, 2, False)
+        )
 
     at = _walk(data, 2, is_other_header, segment_size)
-    return tf.where(is_exif(at), _bytes_at(data, at + 4, segment_size(at) - 4), b"")
+    return tf.where(is_exif(at), bytes_at(data, at + 4, segment_size(at) - 4), b"")
 
 
 def _png_block(data: tf.Tensor) -> tf.Tensor:
@@ -90,9 +70,9 @@ def _png_block(data: tf.Tensor) -> tf.Tensor:
         data,
         8,
         lambda at: ~has(data, at + 4, b"eXIf"),
-        lambda at: 12 + _number(data, at, 4, False),
+        lambda at: 12 + number_at(data, at, 4, False),
     )
-    return _bytes_at(data, at + 8, _number(data, at, 4, False))
+    return bytes_at(data, at + 8, number_at(data, at, 4, False))
 
 
 def _webp_block(data: tf.Tensor) -> tf.Tensor:
@@ -101,22 +81,22 @@ def _webp_block(data: tf.Tensor) -> tf.Tensor:
         12,
         lambda at: ~has(data, at, b"EXIF"),
         # Chunks are padded to an even size.
-        lambda at: 8 + (_number(data, at + 4, 4, True) + 1) // 2 * 2,
+        lambda at: 8 + (number_at(data, at + 4, 4, True) + 1) // 2 * 2,
     )
-    return _bytes_at(data, at + 8, _number(data, at + 4, 4, True))
+    return bytes_at(data, at + 8, number_at(data, at + 4, 4, True))
 
 
 def _tiff_orientation(tiff: tf.Tensor) -> tf.Tensor:
     little_endian = has(tiff, 0, b"II")
-    directory = _number(tiff, 4, 4, little_endian)
-    entries = _bytes_at(tiff, directory + 2, 12 * _number(tiff, directory, 2, little_endian))
+    directory = number_at(tiff, 4, 4, little_endian)
+    entries = bytes_at(tiff, directory + 2, 12 * number_at(tiff, directory, 2, little_endian))
     at = _walk(
         entries,
         0,
-        lambda at: _number(entries, at, 2, little_endian) != ORIENTATION_TAG,
+        lambda at: number_at(entries, at, 2, little_endian) != ORIENTATION_TAG,
         lambda at: 12,
     )
-    is_long = _number(entries, at + 2, 2, little_endian) == 4
-    short, long = (_number(entries, at + 8, size, little_endian) for size in (2, 4))
+    is_long = number_at(entries, at + 2, 2, little_endian) == 4
+    short, long = (number_at(entries, at + 8, size, little_endian) for size in (2, 4))
     value = tf.cast(tf.where(is_long, long, short), tf.int32)
     return tf.where((value >= 1) & (value <= 8), value, UPRIGHT)

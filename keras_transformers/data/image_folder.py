@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_transformers.data.decoding import IMAGE_SUFFIXES
 from keras_transformers.data.examples import LabelledImages
-from keras_transformers.data.splits import ALIASES, UNSPLIT
+from keras_transformers.data.splits import UNSPLIT, split_word
 from keras_transformers.errors import UserError, listing
 from keras_transformers.quiet import log
 
@@ -20,7 +20,17 @@ def find_splits(root: Path) -> dict[str, Path]:
     folders = _subfolders(root)
     nested = {folder.name: folder for folder in folders if _subfolders(folder)}
     # A folder of pictures of trains is a class: a split has folders inside it.
-    if any(name.lower() in ALIASES for name in nested):
+    splits = [name for name in nested if split_word(name)]
+    if len(splits) == 1:
+        beside = [
+            f.name for f in folders if not split_word(f.name) and any(map(_is_image, f.iterdir()))
+        ]
+        if beside:
+            raise UserError(
+                f"Cannot tell whether {root / splits[0]} is a split or, like {listing(beside, 3)}, "
+                "a class. For a split, give that folder itself; for a class, rename it."
+            )
+    if splits:
         return nested
     # Archives unpack into one wrapping folder, and ImageNet's classes sit under `images`.
     if len(folders) == 1 and nested:
@@ -39,6 +49,8 @@ def read(folder: Path) -> LabelledImages:
     _report([path for path in folder.iterdir() if _is_image(path)], folder, "in no class folder")
 
     files = [path for found in images.values() for path in found]
+    if unreadable := [str(path) for path in files if not os.access(path, os.R_OK)]:
+        raise UserError(f"Broken links or no permission to read: {listing(unreadable)}.")
     paths = tf.constant([os.fsencode(path) for path in files])
 
     def reader(rows: np.ndarray, shuffle_seed: int | None) -> tf.data.Dataset:

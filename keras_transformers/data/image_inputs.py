@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 
 from keras_transformers.data.image_folder import images_under, is_visible
 from keras_transformers.errors import UserError
-from keras_transformers.storage import read_bytes
+from keras_transformers.storage import read_bytes, user_path
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,28 +33,29 @@ def image_inputs(inputs: Any) -> list[Input]:
     found = []
     for position, item in enumerate(inputs):
         if isinstance(item, str | os.PathLike):
-            found += [
-                Input(name, functools.partial(read_bytes, Path(name))) for name in _files(item)
-            ]
+            found += _files(item)
         else:
             name = f"input {position}"
             found.append(Input(name, functools.partial(_encode, item, name)))
     return found
 
 
-def _files(pattern: str | os.PathLike[str]) -> list[str]:
-    text = os.fspath(pattern)
-    if Path(text).is_dir():
-        files = [str(path) for path in images_under(Path(text))]
-    elif Path(text).exists() or not glob.has_magic(text):
-        return [text]
+def _files(pattern: str | os.PathLike[str]) -> list[Input]:
+    text, path = os.fspath(pattern), user_path(pattern)
+    if path.is_dir():
+        files = images_under(path)
+    elif path.exists() or not glob.has_magic(text):
+        return [Input(text, functools.partial(read_bytes, path))]
     else:
         # pathlib's glob takes no absolute patterns.
-        matches = map(Path, sorted(glob.glob(text, recursive=True)))  # noqa: PTH207
-        files = [str(path) for path in matches if path.is_file() and is_visible(path.name)]
-    if not files:
+        matches = map(Path, sorted(glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        files = [match for match in matches if match.is_file() and is_visible(match.name)]
+
+    def refuse() -> bytes:
         raise UserError(f"No images found at {text}.")
-    return files
+
+    found = [Input(str(file), functools.partial(read_bytes, file)) for file in files]
+    return found or [Input(text, refuse)]
 
 
 def _encode(item: Any, name: str) -> bytes:
@@ -63,7 +64,10 @@ def _encode(item: Any, name: str) -> bytes:
         return bytes(item)
     if not isinstance(item, Image.Image):
         item = _from_array(np.asarray(item), name)
-    image = ImageOps.exif_transpose(item)
+    try:
+        image = ImageOps.exif_transpose(item)
+    except OSError as error:
+        raise UserError(f"{name} is damaged: {error}") from error
     if image.mode.startswith("I;16"):
         # Pillow's own conversion clips 16-bit grey instead of scaling it.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

@@ -33,6 +33,11 @@ class ImagePreprocessing(Settings):
         0.5,
     )
 
+    @pydantic.field_validator("mean", "std", mode="before")
+    @classmethod
+    def _for_each_channel(cls, value: object) -> object:
+        return (value,) * 3 if isinstance(value, int | float) else value
+
     @pydantic.model_validator(mode="after")
     def _crop_fits(self) -> Self:
         sides = (self.resize_to,) * 2 if isinstance(self.resize_to, int) else self.resize_to

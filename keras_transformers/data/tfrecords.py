@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from keras_transformers.data.examples import LabelledImages
 from keras_transformers.data.image_folder import is_visible
-from keras_transformers.data.splits import ALIASES, UNSPLIT
+from keras_transformers.data.splits import ALIASES, UNSPLIT, split_word
 from keras_transformers.errors import UserError, listing
 from keras_transformers.storage import read_text
 
@@ -31,9 +31,7 @@ def find_splits(root: Path) -> dict[str, list[Path]]:
     splits: dict[str, list[Path]] = {}
     for path in sorted(path for folder in (root, *split_folders) for path in folder.iterdir()):
         if SHARD_NAME.search(path.name) and is_visible(path.name) and path.is_file():
-            words = re.findall("[a-z]+", str(path.relative_to(root)).lower())
-            named = [word for word in words if word in ALIASES]
-            splits.setdefault(named[-1] if named else UNSPLIT, []).append(path)
+            splits.setdefault(split_word(str(path.relative_to(root))) or UNSPLIT, []).append(path)
     return splits
 
 

@@ -7,12 +7,11 @@ import tensorflow as tf
 
 from keras_transformers.errors import UserError
 from keras_transformers.runtimes import Runtime, score
+from keras_transformers.runtimes.precision import TOLERANCES
 from keras_transformers.runtimes.runtime import to_arrays
 from keras_transformers.tasks.task import Examples
 
 SAMPLES = 8
-# The largest error of any output, as a share of the outputs' range.
-TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "int8": 1e-1}
 
 
 def check_export(

@@ -8,6 +8,7 @@ from keras_transformers.export.check import check_export
 from keras_transformers.export.litert import write_litert
 from keras_transformers.export.saved_model import write_saved_model
 from keras_transformers.runtimes import KerasRuntime, LiteRTRuntime, Runtime, SavedModelRuntime
+from keras_transformers.runtimes.precision import computing_in
 from keras_transformers.runtimes.saved_model import version_folders
 from keras_transformers.storage import staged
 from keras_transformers.tasks.task import Examples, Task
@@ -33,7 +34,8 @@ def export(
         raise UserError("--max-drop bounds the loss of score on --data, so it needs --data.")
     destination = _litert_path(out) if format == "litert" else _next_version(out)
 
-    with staged(destination) as draft:
+    # A model that was trained in mixed precision is exported, and checked, from its float32 form.
+    with staged(destination) as draft, computing_in(task.model, "float32"):
         exported: Runtime
         if format == "litert":
             write_litert(task, draft, precision, batch_size or 1)

@@ -14,6 +14,7 @@ from keras_transformers.runtimes.saved_model import (
     NETWORK_SIGNATURE,
     SERVING_SIGNATURE,
 )
+from keras_transformers.runtimes.stored_models import model_config
 from keras_transformers.storage import versioned_json, write_text
 from keras_transformers.tasks import Task
 
@@ -43,8 +44,6 @@ def save_signatures(model: keras.Model, signatures: dict[str, Any], folder: Path
 def _config(model: keras.Model) -> dict[str, Any] | None:
     """The architecture as JSON. A model that cannot give it can still be served."""
     try:
-        config = keras.saving.serialize_keras_object(model)
-        config.pop("compile_config", None)
-        return json.loads(json.dumps(config))
+        return json.loads(json.dumps(model_config(model)))
     except (NotImplementedError, TypeError, ValueError):
         return None

@@ -1,6 +1,7 @@
 """Multi-head attention: section 3.2.2 of "Attention Is All You Need"."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -11,9 +12,10 @@ from keras_transformers.layers.base import (
     Configured,
     Shape,
     Tensor,
+    all_of,
     built_dense,
+    check_built,
     check_rate,
-    first_given,
     register,
 )
 from keras_transformers.layers.dot_product import scaled_dot_product_attention
@@ -51,6 +53,8 @@ class MultiHeadAttention(Configured):
     ) -> None:
         super().__init__(**kwargs)
         check_rate("dropout", dropout)
+        if num_heads < 1:
+            raise ValueError(f"`num_heads` must be at least 1; got {num_heads}.")
         self.num_heads = num_heads
         self.head_dim = head_dim
         self.dropout = dropout
@@ -126,7 +130,7 @@ class MultiHeadAttention(Configured):
             raise ValueError("`cache_index` needs a `cache`; make one with `empty_cache`.")
         reads_fixed_cache = cache is not None and cache_index is None
         if value is None and not reads_fixed_cache:
-            value, value_mask = query, first_given(value_mask, query_mask, mask)
+            value, value_mask = query, all_of(value_mask, query_mask, mask)
         if query_positions is not None:
             query = query + query_positions
 
@@ -204,7 +208,8 @@ class MultiHeadAttention(Configured):
         return self._split_heads(self.key_dense, key), self._split_heads(self.value_dense, value)
 
     def empty_cache(self, batch_size: Any, max_length: Any) -> KeyValueCache:
-        """A cache with room for `max_length` positions. The layer must be built."""
+        """A cache with room for `max_length` positions."""
+        check_built(self)
         shape = (batch_size, self.num_heads, max_length, self.head_width)
         return ops.zeros(shape, self.compute_dtype), ops.zeros(shape, self.compute_dtype)
 
@@ -219,12 +224,6 @@ class MultiHeadAttention(Configured):
         joined = ops.transpose(heads, (0, 2, 1, 3))
         joined = ops.reshape(joined, (batch, length, self.num_heads * self.head_width))
         return by_rows(self.output_dense, joined)
-
-
-def all_of(*masks: Tensor | None) -> Tensor | None:
-    """True where every given mask is."""
-    present = [ops.cast(mask, "bool") for mask in masks if mask is not None]
-    return functools.reduce(ops.logical_and, present) if present else None
 
 
 def key_offsets(queries: Tensor, keys: Tensor, cache_index: Tensor | None) -> Tensor:
@@ -270,4 +269,7 @@ def _write(cached: Tensor, new: Tensor, index: Tensor) -> Tensor:
     is_new = ops.reshape(ops.logical_and(step >= 0, step < steps), (1, 1, -1, 1))
     if new.shape[2] != 1:
         new = ops.take(new, ops.clip(step, 0, steps - 1), axis=2)
-    return ops.where(is_new, new, cached)
+    # A graph cannot raise, and a write that was dropped would go unnoticed; NaN does not.
+    overflows = ops.cast(index, "int32") + steps > ops.shape(cached)[2]
+    new = ops.where(overflows, ops.cast(math.nan, new.dtype), new)
+    return ops.where(ops.logical_or(is_new, overflows), new, cached)

@@ -1,10 +1,12 @@
 """What all layers share: registration, a config read from the constructor, small helpers."""
 
+import functools
 import inspect
 from collections.abc import Collection
 from typing import Any, Self, TypeAlias
 
 import keras
+from keras import ops
 
 from keras_transformers.storage import FORMAT_VERSIONS, check_version
 
@@ -60,8 +62,33 @@ def check_rate(argument: str, value: float) -> None:
         raise ValueError(f"`{argument}` must be at least 0 and below 1; got {value!r}.")
 
 
-def first_given(*candidates: Tensor | None) -> Tensor | None:
-    return next((candidate for candidate in candidates if candidate is not None), None)
+def check_built(layer: keras.layers.Layer) -> None:
+    if not layer.built:
+        raise ValueError(f"{layer.name} is not built yet. Call it once first.")
+
+
+def all_of(*masks: Tensor | None) -> Tensor | None:
+    """True where every given mask is."""
+    distinct = {id(mask): mask for mask in masks if mask is not None}
+    present = [ops.cast(mask, "bool") for mask in distinct.values()]
+    return functools.reduce(ops.logical_and, present) if present else None
+
+
+class _MaskReader(keras.layers.Layer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.supports_masking = True
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        self.found = mask
+        return inputs
+
+
+def keras_mask(tensor: Tensor) -> Tensor | None:
+    """The mask that `tensor` carries. Keras shows it to nothing but a layer's `call`."""
+    reader = _MaskReader()
+    reader(tensor)
+    return reader.found
 
 
 def given(**arguments: Any) -> dict[str, Any]:

@@ -9,16 +9,18 @@ from keras_transformers.layers.base import (
     Configured,
     Shape,
     Tensor,
+    all_of,
+    check_built,
     check_rate,
-    first_given,
     given,
+    keras_mask,
     register,
 )
 from keras_transformers.layers.feed_forward import FeedForward
 from keras_transformers.layers.residual import Residual
 
-DecoderCache: TypeAlias = tuple[KeyValueCache, KeyValueCache | None]
-"""A decoder block's self-attention cache, and its projected memory if it has one."""
+DecoderCache: TypeAlias = tuple[KeyValueCache, KeyValueCache | None, Tensor | None]
+"""A decoder block's self-attention cache, its projected memory and the memory's padding mask."""
 
 
 class Block(Configured):
@@ -144,6 +146,7 @@ class EncoderBlock(Block):
         inputs: Tensor,
         attention_mask: Tensor | None = None,
         *,
+        use_causal_mask: bool = False,
         positions: Tensor | None = None,
         attention_inputs: dict[str, Tensor] | None = None,
         rows: int | None = None,
@@ -155,7 +158,7 @@ class EncoderBlock(Block):
 
         Args:
             inputs: (batch, length, width).
-            attention_mask: As in `MultiHeadAttention`.
+            attention_mask, use_causal_mask: As in `MultiHeadAttention`.
             positions: Added to queries and keys. Broadcasts to (batch, length, width).
             attention_inputs: Further keyword arguments for the attention layer.
             rows: Compute the first `rows` outputs only, such as a class token's. Takes no masks
@@ -165,7 +168,8 @@ class EncoderBlock(Block):
         """
         options = given(
             attention_mask=attention_mask,
-            value_mask=first_given(mask, inputs_mask),
+            use_causal_mask=use_causal_mask,
+            value_mask=all_of(mask, inputs_mask),
             query_positions=positions,
             key_positions=positions,
             **(attention_inputs or {}),
@@ -226,15 +230,18 @@ class DecoderBlock(Block):
         max_length: Any,
         memory: Tensor | None = None,
         memory_positions: Tensor | None = None,
+        memory_mask: Tensor | None = None,
     ) -> DecoderCache:
-        """A cache for `max_length` steps, with `memory` projected once. The block must be built."""
+        """A cache for `max_length` steps. It holds `memory`, projected once, and its mask."""
+        check_built(self)
         self._check_memory(memory is not None)
         projected = None
         if memory is not None:
+            memory_mask = all_of(memory_mask, keras_mask(memory))
             projected = self.cross_attention.project_keys_and_values(
                 memory, key_positions=memory_positions
             )
-        return self.attention.empty_cache(batch_size, max_length), projected
+        return self.attention.empty_cache(batch_size, max_length), projected, memory_mask
 
     def call(
         self,
@@ -266,19 +273,18 @@ class DecoderBlock(Block):
             cache: From `empty_cache` or the last step.
             cache_index: The position of the first token of `inputs`.
             mask, inputs_mask: The padding mask of `inputs`, as in `EncoderBlock`.
-            memory_mask: The memory's padding mask, (batch, memory_length). A cache does not
-                hold it: pass it, or the memory that carries it, at every step.
+            memory_mask: The memory's padding mask, (batch, memory_length).
         """
         if (cache is None) != (cache_index is None):
             raise ValueError("Pass `cache` and `cache_index` together.")
-        own_cache, projected_memory = cache or (None, None)
+        own_cache, projected_memory, cached_mask = cache or (None, None, None)
         self._check_memory(memory is not None or projected_memory is not None)
 
         normed = self.attention_residual.enter(inputs)
         options = given(
             attention_mask=attention_mask,
             use_causal_mask=self.causal,
-            value_mask=first_given(mask, inputs_mask),
+            value_mask=all_of(mask, inputs_mask),
             query_positions=positions,
             key_positions=positions,
             cache=own_cache,
@@ -293,7 +299,7 @@ class DecoderBlock(Block):
         if self.has_memory:
             options = given(
                 attention_mask=cross_attention_mask,
-                value_mask=memory_mask,
+                value_mask=all_of(memory_mask, cached_mask),
                 query_positions=positions,
                 key_positions=memory_positions,
                 cache=projected_memory,
@@ -304,7 +310,9 @@ class DecoderBlock(Block):
             tokens = self.cross_attention_residual(tokens, attended, training=training)
 
         outputs = self._apply_feed_forward(tokens, training)
-        return outputs if own_cache is None else (outputs, (own_cache, projected_memory))
+        return (
+            outputs if own_cache is None else (outputs, (own_cache, projected_memory, cached_mask))
+        )
 
     def _check_memory(self, is_given: bool) -> None:
         if is_given != self.has_memory:

@@ -11,9 +11,9 @@ from keras_transformers.layers.base import (
     Configured,
     Shape,
     Tensor,
+    all_of,
     as_pair,
     check_choice,
-    first_given,
     register,
 )
 from keras_transformers.layers.interpolation import RESIZE_METHODS, resize_grid
@@ -106,7 +106,7 @@ class PositionalEncoding(Configured):
                 columns). Keras fills in one of the two names.
         """
         if self.kind == "sine_2d":
-            encoding = self._sine_grid(inputs, first_given(mask, inputs_mask))
+            encoding = self._sine_grid(inputs, all_of(mask, inputs_mask))
         elif self.kind == "learned_2d":
             _, rows, columns, _ = ops.shape(inputs)
             encoding = resize_grid(self.table, rows, columns, self.resize_method)[None]
@@ -143,7 +143,7 @@ class PositionalEncoding(Configured):
         return ops.concatenate(halves, axis=-1)
 
     def compute_output_spec(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        masked = first_given(kwargs.get("mask"), kwargs.get("inputs_mask")) is not None
+        masked = any(kwargs.get(name) is not None for name in ("mask", "inputs_mask"))
         per_example = self.add or (masked and self.kind == "sine_2d")
         shape = inputs.shape if per_example else (1, *inputs.shape[1:])
         return keras.KerasTensor(shape, self.compute_dtype)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_transformers.layers.attention import MultiHeadAttention, all_of, key_offsets
-from keras_transformers.layers.base import Tensor, register
+from keras_transformers.layers.attention import MultiHeadAttention, key_offsets
+from keras_transformers.layers.base import Tensor, all_of, register
 from keras_transformers.layers.dot_product import scaled_dot_product_attention
 
 # Below this many queries a chunk, the matrix products are too small to run efficiently.

@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from keras_transformers.layers.base import Configured, Shape, Tensor, first_given, register
+from keras_transformers.layers.base import Configured, Shape, Tensor, all_of, register
 from keras_transformers.layers.blocks import Block, DecoderCache
 from keras_transformers.layers.normalization import LayerNorm
 
@@ -45,6 +45,8 @@ class Stack(Configured):
     def get_config(self) -> dict[str, Any]:
         block = keras.saving.serialize_keras_object(self.blocks[-1])
         block.pop("build_config", None)
+        # The last block stands for all of them, and may have been frozen on its own.
+        block["config"]["trainable"] = self.trainable
         return {**super().get_config(), "block": block}
 
     def _build_blocks(self, inputs_shape: Shape, *other_shapes: Shape | None) -> None:
@@ -77,28 +79,32 @@ class Encoder(Stack):
         inputs: Tensor,
         attention_mask: Tensor | None = None,
         *,
+        use_causal_mask: bool = False,
+        positions: Tensor | None = None,
+        attention_inputs: dict[str, Tensor] | None = None,
         rows: int | None = None,
         return_all_blocks: bool = False,
         mask: Tensor | None = None,
         inputs_mask: Tensor | None = None,
         training: bool | None = None,
-        **block_inputs: Any,
     ) -> Tensor | list[Tensor]:
         """(batch, length, width) -> (batch, length, width). Takes `EncoderBlock.call`'s arguments.
 
         `rows` applies to the last block. With `return_all_blocks`, the result is the list of
         every block's output, before the final norm, which is the `norm` attribute.
         """
-        mask = first_given(mask, inputs_mask)
+        mask = all_of(mask, inputs_mask)
         tokens, outputs = inputs, []
         for block in self.blocks:
             tokens = block(
                 tokens,
                 attention_mask,
+                use_causal_mask=use_causal_mask,
+                positions=positions,
+                attention_inputs=attention_inputs,
                 rows=rows if block is self.blocks[-1] else None,
                 mask=mask,
                 training=training,
-                **block_inputs,
             )
             outputs.append(tokens)
         return self._finish(outputs, return_all_blocks)
@@ -128,10 +134,11 @@ class Decoder(Stack):
         max_length: Any,
         memory: Tensor | None = None,
         memory_positions: Tensor | None = None,
+        memory_mask: Tensor | None = None,
     ) -> list[DecoderCache]:
         """One `DecoderBlock.empty_cache` for each block."""
         return [
-            block.empty_cache(batch_size, max_length, memory, memory_positions)
+            block.empty_cache(batch_size, max_length, memory, memory_positions, memory_mask)
             for block in self.blocks
         ]
 
@@ -141,30 +148,40 @@ class Decoder(Stack):
         memory: Tensor | None = None,
         attention_mask: Tensor | None = None,
         *,
+        cross_attention_mask: Tensor | None = None,
+        positions: Tensor | None = None,
+        memory_positions: Tensor | None = None,
+        attention_inputs: dict[str, Tensor] | None = None,
+        cross_attention_inputs: dict[str, Tensor] | None = None,
         cache: list[DecoderCache] | None = None,
+        cache_index: Tensor | None = None,
         return_all_blocks: bool = False,
         mask: Tensor | None = None,
         inputs_mask: Tensor | None = None,
         memory_mask: Tensor | None = None,
         training: bool | None = None,
-        **block_inputs: Any,
     ) -> Any:
         """(batch, length, width) -> (batch, length, width), and the updated cache if one is given.
 
         Takes `DecoderBlock.call`'s arguments, and `return_all_blocks` as `Encoder` does.
         """
-        mask = first_given(mask, inputs_mask)
+        mask = all_of(mask, inputs_mask)
         tokens, outputs, new_cache = inputs, [], []
         for index, block in enumerate(self.blocks):
             tokens = block(
                 tokens,
                 memory,
                 attention_mask,
+                cross_attention_mask=cross_attention_mask,
+                positions=positions,
+                memory_positions=memory_positions,
+                attention_inputs=attention_inputs,
+                cross_attention_inputs=cross_attention_inputs,
                 cache=None if cache is None else cache[index],
+                cache_index=cache_index,
                 mask=mask,
                 memory_mask=memory_mask,
                 training=training,
-                **block_inputs,
             )
             if cache is not None:
                 tokens, block_cache = tokens

@@ -1,5 +1,6 @@
 """Cross-entropy with label smoothing, for class indices and for mixed labels alike."""
 
+import math
 from typing import Any
 
 import keras
@@ -31,7 +32,9 @@ class SmoothedCrossEntropy(keras.losses.Loss):
         classes = y_pred.shape[-1]
         if len(y_true.shape) < len(y_pred.shape) or y_true.shape[-1] != classes:
             indices = ops.reshape(ops.cast(y_true, "int32"), ops.shape(y_pred)[:-1])
-            y_true = ops.one_hot(indices, classes)
+            # An index that is no class would otherwise add nothing to the loss, unnoticed.
+            is_class = ops.expand_dims(ops.logical_and(indices >= 0, indices < classes), -1)
+            y_true = ops.where(is_class, ops.one_hot(indices, classes), math.nan)
         shares = ops.cast(y_true, "float32") * (1 - self.label_smoothing)
         return -ops.sum((shares + self.label_smoothing / classes) * log_probabilities, axis=-1)
 

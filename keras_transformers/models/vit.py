@@ -169,7 +169,7 @@ class ViT(Configured, keras.Model):
                 "head", self.feature_dim, self.num_classes, kernel_initializer="zeros", **policy
             )
 
-    def embed(self, images: Tensor, training: bool | None = None) -> Tensor:
+    def _embed(self, images: Tensor, training: bool | None = None) -> Tensor:
         """Images -> the encoder's input, (batch, tokens, width), with any class token first."""
         features = images if self.stem is None else self.stem(images)
         grid = self.patches(features)
@@ -187,12 +187,17 @@ class ViT(Configured, keras.Model):
 
     def encode(self, images: Tensor, training: bool | None = None) -> Tensor:
         """Images -> every token after the final norm, (batch, tokens, width)."""
-        return self.encoder(self.embed(images, training), training=training)
+        return self(images, return_tokens=True, training=training)
 
-    def call(self, images: Tensor, training: bool | None = None) -> Tensor:
+    def call(
+        self, images: Tensor, return_tokens: bool = False, training: bool | None = None
+    ) -> Tensor:
+        tokens = self._embed(images, training)
+        if return_tokens:
+            return self.encoder(tokens, training=training)
         # When only the class token is read, the last block need not compute the other rows.
         rows = 1 if self.pooling == "token" else None
-        tokens = self.encoder(self.embed(images, training), rows=rows, training=training)
+        tokens = self.encoder(tokens, rows=rows, training=training)
         features = self._pool(tokens)
         if self.representation is not None:
             features = self.representation(features)
@@ -209,6 +214,18 @@ class ViT(Configured, keras.Model):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (input_shape[0], self.num_classes or self.feature_dim)
+
+    def compute_output_spec(
+        self, images: Tensor, return_tokens: bool = False, training: bool | None = None
+    ) -> Tensor:
+        if not return_tokens:
+            return keras.KerasTensor(self.compute_output_shape(images.shape), self.compute_dtype)
+        features = (
+            images.shape if self.stem is None else self.stem.compute_output_shape(images.shape)
+        )
+        batch, rows, columns, width = self.patches.compute_output_shape(features)
+        count = None if None in (rows, columns) else rows * columns + (self.pooling != "mean")
+        return keras.KerasTensor((batch, count, width), self.compute_dtype)
 
     def adapted(self, num_classes: int | None = None, **overrides: Any) -> Self:
         """A copy with these weights, for fine-tuning.

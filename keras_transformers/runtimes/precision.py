@@ -1,4 +1,4 @@
-"""Computing in bfloat16 with a model whose weights, and saved form, stay float32."""
+"""Choosing what a model computes in, while its weights and its saved form stay as they are."""
 
 import contextlib
 import re
@@ -7,6 +7,10 @@ from pathlib import Path
 
 import keras
 import tensorflow as tf
+
+# The largest `Task.disagreement` with a float32 model that each precision accounts for.
+TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "int8": 1e-1}
+POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16"}
 
 
 def hardware_gains_from_bfloat16() -> bool:
@@ -20,16 +24,24 @@ def hardware_gains_from_bfloat16() -> bool:
     return cpu.is_file() and bool(re.search(r"\b(avx512|amx)_bf16\b", cpu.read_text()))
 
 
+def all_layers(model: keras.Model) -> list[keras.layers.Layer]:
+    # Keras has no public way to reach the layers inside a layer.
+    return model._flatten_layers()
+
+
 @contextlib.contextmanager
 def computing_in(model: keras.Model, precision: str) -> Iterator[None]:
-    """While it lasts, calls and traces of the model's float32 layers compute in `precision`."""
-    # Keras has no public way to reach the layers inside a layer.
-    layers = model._flatten_layers() if precision == "bfloat16" else []
-    switched = [layer for layer in layers if layer.dtype_policy.name == "float32"]
-    for layer in switched:
-        layer.dtype_policy = "mixed_bfloat16"
+    """While it lasts, the layers with float32 weights compute, and are traced, in `precision`."""
+    switchable = ("float32", "mixed_float16", "mixed_bfloat16")
+    before = [
+        (layer, layer.dtype_policy)
+        for layer in all_layers(model)
+        if layer.dtype_policy.name in switchable
+    ]
+    for layer, _ in before:
+        layer.dtype_policy = POLICIES[precision]
     try:
         yield
     finally:
-        for layer in switched:
-            layer.dtype_policy = "float32"
+        for layer, policy in before:
+            layer.dtype_policy = policy

@@ -4,13 +4,14 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-import keras
 import tensorflow as tf
 
 from keras_transformers import tasks
-from keras_transformers.errors import UserError, unloadable_model
+from keras_transformers.errors import UserError
 from keras_transformers.runtimes.inert_graph import check_inert
+from keras_transformers.runtimes.precision import TOLERANCES, all_layers
 from keras_transformers.runtimes.runtime import DESCRIPTION_FILE, to_arrays
+from keras_transformers.runtimes.stored_models import model_from_config, rebuilding
 from keras_transformers.storage import read_json
 from keras_transformers.tasks.task import Arrays, Task, Tensors
 
@@ -66,11 +67,21 @@ class SavedModelRuntime:
                 f"{self._folder} can predict, but its Keras model cannot be rebuilt: the model had "
                 "no working `get_config`. Start from the model that was exported."
             )
-        try:
-            model = keras.saving.deserialize_keras_object(
-                self._description["model"], safe_mode=True
-            )
+        model = model_from_config(self._description["model"], self._folder)
+        with rebuilding(self._folder):
             model.set_weights([weight.numpy() for weight in self._module.weights])
-        except (TypeError, ValueError) as error:
-            raise unloadable_model(self._folder, error) from error
-        return tasks.from_description(self._description["task"], self._folder, model)
+        for layer in all_layers(model):
+            # `Normalization`, for one, computes with copies of its weights.
+            if hasattr(layer, "finalize_state"):
+                layer.finalize_state()
+        task = tasks.from_description(self._description["task"], self._folder, model)
+
+        inputs = task.preprocess(tf.constant(task.sample_inputs(1)))
+        difference = task.disagreement(self.network(inputs), to_arrays(task.network(inputs)))
+        if not difference <= TOLERANCES[self._description["precision"]]:
+            raise UserError(
+                f"{self._folder} can predict, but the Keras model rebuilt from it gives other "
+                "results: some layer keeps state outside its config and weights. Start from the "
+                "model that was exported."
+            )
+        return task

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import random
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -18,11 +19,12 @@ from keras_transformers.data.decoding import UNREADABLE, decode_image
 from keras_transformers.data.examples import LabelledImages
 from keras_transformers.data.image_inputs import Input, image_inputs, synthetic_images
 from keras_transformers.data.preprocessing import ImagePreprocessing
-from keras_transformers.errors import UserError
+from keras_transformers.errors import UserError, listing
 from keras_transformers.layers.base import as_pair
 from keras_transformers.losses import SmoothedCrossEntropy
 from keras_transformers.quiet import log
 from keras_transformers.schema import Settings
+from keras_transformers.storage import user_path
 from keras_transformers.tasks import model_options
 from keras_transformers.tasks.task import Arrays, Task, Tensors
 from keras_transformers.tasks.top_k import TopKAccuracy
@@ -59,8 +61,7 @@ class Classification(Task):
         labels: The name of each output.
         image_size: The (height, width) that the model is fed.
         class_ids: The number reported for each class. Defaults to its index.
-        from_logits: Whether the outputs are logits or probabilities. By default, one trial call
-            finds out.
+        from_logits: Whether the outputs are logits or a softmax. By default, a trial call tells.
         **preprocessing: `mean`, `std`, `resize_to` and `resample`; see `ImagePreprocessing`. By
             default, images are stretched to `image_size` and scaled to the range -1 to 1.
 
@@ -93,25 +94,33 @@ class Classification(Task):
         self.preprocessing = ImagePreprocessing.parse(
             {"size": as_pair(image_size), **preprocessing}, "Classification"
         )
-        self.from_logits = self._try_model() if from_logits is None else from_logits
+        gives_logits = self._try_model() if model is not None and self.labels else True
+        self.from_logits = gives_logits if from_logits is None else from_logits
 
     def _try_model(self) -> bool:
         """Checks that the model fits the task, and returns whether it gives logits."""
         size = self.preprocessing.size
-        images = np.random.default_rng(0).uniform(-1, 1, (2, *size, 3)).astype("float32")
+        image = np.random.default_rng(0).uniform(-1, 1, (1, *size, 3)).astype("float32")
         try:
-            outputs = self.model(images, training=False)
+            outputs = self.model(image, training=False)
         except (ValueError, tf.errors.InvalidArgumentError) as error:
             raise UserError(
-                f"The model does not take {size[0]}x{size[1]} images: {error}"
+                f"The model does not take {size[0]}x{size[1]} RGB images: {error}"
             ) from error
-        if (shape := getattr(outputs, "shape", type(outputs))) != (2, len(self.labels)):
+        if (shape := getattr(outputs, "shape", type(outputs))) != (1, len(self.labels)):
             raise UserError(
                 f"With {len(self.labels)} labels the model must give (batch, {len(self.labels)}); "
-                f"for a batch of 2 it gives {shape}."
+                f"for a batch of 1 it gives {shape}."
             )
-        outputs = np.asarray(outputs, "float32")
-        return not (outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=1e-2))
+        values = np.asarray(outputs, "float32")
+        rounding = {"float16": 2e-3, "bfloat16": 2e-2}.get(outputs.dtype.name, 1e-5)
+        is_softmax = values.min() >= 0 and abs(values.sum() - 1) < rounding
+        # Keras marks what its softmax and its sigmoid return.
+        if hasattr(outputs, "_keras_logits") and not is_softmax:
+            raise UserError(
+                "The model ends in a sigmoid; one class an image needs logits or a softmax."
+            )
+        return not is_softmax
 
     def _with(self, **attributes: Any) -> Self:
         changed = copy.copy(self)
@@ -200,7 +209,7 @@ class Classification(Task):
 
     @classmethod
     def splits(cls, data: Path) -> list[str]:
-        return pipeline.split_names(data)
+        return list(pipeline.find_splits(data))
 
     @classmethod
     def read(cls, data: Path, split: str | None) -> LabelledImages:
@@ -226,7 +235,7 @@ class Classification(Task):
         training: bool = False,
         *,
         augmentation: Augmentation | None = None,
-        seed: int = 0,
+        seed: int | None = 0,
         label_map: LabelMap | None = None,
     ) -> tf.data.Dataset:
         """One pass of (images, labels) batches, for `fit` and `evaluate`.
@@ -239,8 +248,12 @@ class Classification(Task):
             split: Defaults to "train" for training, and otherwise to the validation split.
             training: Shuffle and augment, differently in each pass.
             augmentation: Defaults to a mild crop and a flip.
+            seed: Makes the passes repeatable. None takes a random one.
         """
-        examples = self.read(Path(data), split or ("train" if training else None))
+        if augmentation is not None and not training:
+            raise UserError("`augmentation` applies only with `training=True`.")
+        seed = random.randrange(2**30) if seed is None else seed
+        examples = self.read(user_path(data), split or ("train" if training else None))
         settings = ClassificationSettings(augmentation=augmentation or Augmentation())
         aligned = self.align(examples, label_map)
         return self.batches(aligned, batch_size, settings, seed if training else None)
@@ -276,7 +289,6 @@ class Classification(Task):
             examples.class_names,
             model.image_size,
             class_ids=examples.class_ids,
-            from_logits=True,
         )
         return task._with(preprocessing=settings.applied_to(task.preprocessing))
 
@@ -331,4 +343,5 @@ def _count_classes(examples: LabelledImages) -> int:
             f"{examples.location} has one class, {examples.class_names[0]!r}; "
             "a classifier needs two or more."
         )
+    log.info("The classes are %s.", listing(examples.class_names, limit=10))
     return len(examples.class_names)

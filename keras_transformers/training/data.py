@@ -10,6 +10,7 @@ from keras_transformers.data.splits import VALIDATION, find_split
 from keras_transformers.errors import UserError
 from keras_transformers.quiet import log
 from keras_transformers.tasks.task import Examples, Task
+from keras_transformers.training.held_out import HeldOut, record
 from keras_transformers.training.recipe import Recipe
 
 
@@ -20,17 +21,17 @@ class RunData:
     training: tf.data.Dataset
     validation: tf.data.Dataset | None
     total_steps: int
-    held_out: list[str] = dataclasses.field(default_factory=list)
+    held_out: HeldOut = dataclasses.field(default_factory=dict)
 
 
 def from_files(task: Task, recipe: Recipe, data: Path, examples: Examples) -> RunData:
     """`examples` is the training split of `data`."""
-    settings, held_out = recipe.training, []
+    settings, held_out = recipe.training, {}
     if find_split(VALIDATION, task.splits(data)) is not None:
         validation = task.read(data, VALIDATION)
     else:
         examples, validation = examples.hold_out(settings.validation_share, settings.seed)
-        held_out = validation.example_names()
+        held_out = record(validation)
         log.info("%s has no validation split, so %d examples are held out.", data, len(held_out))
     log.info("Training on %d examples and validating on %d.", len(examples), len(validation))
     size = settings.batch_size
@@ -43,12 +44,16 @@ def from_files(task: Task, recipe: Recipe, data: Path, examples: Examples) -> Ru
 
 
 def from_datasets(
-    recipe: Recipe, training: tf.data.Dataset, validation: tf.data.Dataset | None, timed: bool
+    task: Task,
+    recipe: Recipe,
+    training: tf.data.Dataset,
+    validation: tf.data.Dataset | None,
+    timed: bool,
 ) -> RunData:
     """The user's own batches, which are used as they come."""
     for name, dataset in (("data", training), ("validation_data", validation)):
         if dataset is not None:
-            _check_pairs(name, dataset)
+            _check_batches(name, dataset, task)
     if validation is None:
         log.warning("Without `validation_data`, the best checkpoint is simply the last one.")
     elif validation.cardinality() == tf.data.INFINITE_CARDINALITY:
@@ -62,9 +67,12 @@ def from_datasets(
     return RunData(training.repeat(), validation, settings.total_steps(max(count, 0)))
 
 
-def _check_pairs(name: str, dataset: Any) -> None:
+def _check_batches(name: str, dataset: Any, task: Task) -> None:
     spec = getattr(dataset, "element_spec", None)
     if not (isinstance(spec, tuple) and len(spec) == 2):
         raise UserError(f"`{name}` must be a tf.data.Dataset of (inputs, targets) batches.")
+    for key, given in task.as_inputs(spec[0]).items():
+        if not given.shape.is_compatible_with(wanted := task.input_specs(None)[key].shape):
+            raise UserError(f"`{name}` has {key} of shape {given.shape}; the task's are {wanted}.")
     if dataset.cardinality() == 0:
         raise UserError(f"`{name}` is empty.")

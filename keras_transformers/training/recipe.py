@@ -20,7 +20,7 @@ from pydantic import (
 
 from keras_transformers.errors import UserError, suggestion
 from keras_transformers.schema import Settings
-from keras_transformers.storage import FORMAT_VERSIONS, check_version, read_text
+from keras_transformers.storage import FORMAT_VERSIONS, check_version, read_text, user_path
 from keras_transformers.strict_yaml import parse_yaml
 from keras_transformers.tasks import TASKS
 
@@ -110,7 +110,7 @@ def shipped_recipes() -> dict[str, Path]:
 
 def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """`recipe` is a file or a shipped recipe's name; `overrides` maps dotted keys to values."""
-    path = Path(recipe) if Path(recipe).is_file() else _shipped(str(recipe))
+    path = user_path(recipe) if user_path(recipe).is_file() else _shipped(str(recipe))
     values = parse_yaml(read_text(path), recipe)
     if not isinstance(values, dict):
         raise UserError(f"{recipe} must hold keys and values, such as `task: classification`.")

@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras_transformers.data.decoding import named_file_message
 from keras_transformers.errors import UserError
 from keras_transformers.quiet import log
+from keras_transformers.runtimes.stored_models import model_config, model_from_config
 from keras_transformers.tasks import Task
 from keras_transformers.training.data import RunData
 from keras_transformers.training.recipe import Recipe
@@ -36,7 +37,7 @@ def run(
     replicas = strategy.num_replicas_in_sync
     if replicas > 1 and len(strategy.extended.worker_devices) < replicas:
         raise UserError("Training runs on the devices of one machine, not on several workers.")
-    _check_can_be_saved(task.model)
+    _check_can_be_stored(task.model, folder)
     batches = _distributed(data.training, strategy)
     validation = None if data.validation is None else _distributed(data.validation, strategy)
     steps = Steps(task, recipe, strategy, batches.element_spec)
@@ -62,11 +63,14 @@ def _distributed(
     return strategy.experimental_distribute_dataset(dataset.with_options(options))
 
 
-def _check_can_be_saved(model: keras.Model) -> None:
+def _check_can_be_stored(model: keras.Model, folder: RunFolder) -> None:
     try:
-        keras.saving.serialize_keras_object(model)
+        model_from_config(model_config(model), folder.path)
     except (NotImplementedError, TypeError) as error:
         raise UserError(f"Checkpoints need a model that Keras can save: {error}") from error
+    except UserError as error:
+        # The model that `train` returns still predicts and exports.
+        log.warning("As things stand, `load` will not open this run. %s", error)
 
 
 @contextlib.contextmanager

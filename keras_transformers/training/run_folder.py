@@ -3,15 +3,16 @@
 import math
 import time
 import zipfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from keras_transformers import tasks
-from keras_transformers.errors import UserError, unloadable_model
+from keras_transformers.errors import UserError
+from keras_transformers.runtimes.stored_models import rebuilding
 from keras_transformers.storage import read_json, staged, versioned_json, write_text
+from keras_transformers.training.held_out import HeldOut
 from keras_transformers.training.recipe import Recipe
 
 SECONDS_BETWEEN_CHECKPOINTS = 600
@@ -40,26 +41,27 @@ class RunFolder:
             raise UserError(f"{self.path} is not an empty folder. Choose another --out.")
 
     def create(
-        self, task: tasks.Task, recipe: Recipe, minutes: float | None, held_out: Sequence[str]
+        self, task: tasks.Task, recipe: Recipe, minutes: float | None, held_out: HeldOut
     ) -> None:
-        description = {"task": task.describe(), "minutes": minutes, "held_out": list(held_out)}
+        description = {"task": task.describe(), "minutes": minutes, "held_out": held_out}
         write_text(self.description, versioned_json("run folder", description))
         write_text(self.path / "recipe.yaml", recipe.to_yaml())
+        # Left by a run that saved nothing; its curves would mix with the new ones.
+        for events in self.tensorboard.glob("events.out.tfevents.*"):
+            events.unlink()
 
-    def load(self) -> tuple[tasks.Task, list[str]]:
-        """The task with the best checkpoint, or else the last; and the examples held out."""
+    def load(self, checkpoint: Path | None = None) -> tuple[tasks.Task, HeldOut]:
+        """The task with `checkpoint`, else the best one, else the last; and what was held out."""
         description = read_json(self.description, "run folder")
-        path = next((path for path in (self.best, self.last) if path.is_file()), None)
+        path = checkpoint or next((path for path in (self.best, self.last) if path.is_file()), None)
         if path is None:
             raise UserError(f"The run in {self.path} has saved no checkpoint yet.")
         if not zipfile.is_zipfile(path):
             raise UserError(f"{path} is damaged or incomplete.")
-        try:
+        with rebuilding(path):
             model = keras.saving.load_model(path, compile=False, safe_mode=True)
-        except (TypeError, ValueError, KeyError, OSError, zipfile.BadZipFile) as error:
-            raise unloadable_model(path, error) from error
         task = tasks.from_description(description.get("task"), self.description, model)
-        return task, description.get("held_out", [])
+        return task, description.get("held_out", {})
 
 
 class Checkpoints(keras.callbacks.Callback):

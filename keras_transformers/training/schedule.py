@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 
+from keras_transformers.quiet import log
 from keras_transformers.training.recipe import ScheduleSettings
 
 DECAYS: dict[str, Callable[[float], float]] = {
@@ -29,8 +30,10 @@ class Schedule:
         self.progress = 0.0
         self._decay = DECAYS[settings.decay]
         self._warmup = settings.warmup_share
-        if settings.warmup_steps is not None:
+        if settings.warmup_steps is not None and settings.warmup_steps < total_steps:
             self._warmup = settings.warmup_steps / total_steps
+        elif settings.warmup_steps is not None:
+            log.warning("schedule.warmup_steps would outlast the run, so warmup_share is used.")
         self._clock = clock
         self._started = self._first_step_ended = clock()
 

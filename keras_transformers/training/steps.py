@@ -105,9 +105,8 @@ class Steps:
         # Keras would clip each replica's share before the sum, so clipping happens here; and it
         # sums over the replicas again, which the division undoes.
         limit = self._recipe.optimizer.clip_norm
-        scale = (
-            1.0 if limit is None else limit / tf.maximum(norm, limit)
-        ) / self._strategy.num_replicas_in_sync
+        clipping = 1.0 if limit is None else limit / tf.maximum(norm, limit)
+        scale = clipping / self._strategy.num_replicas_in_sync
         self._optimizer.apply([gradient * scale for gradient in gradients])
 
     def train(self, batch: Any, rate_factor: float) -> dict[str, float]:

@@ -26,6 +26,8 @@ def run_loop(
         list(callbacks), model=model, epochs=periods, verbose=0, steps=None
     )
     model.stop_training = False
+    # Keras's TensorBoard callback reads this, which a model has only once it is compiled.
+    model.optimizer = getattr(model, "optimizer", None)
     logs: dict[str, float] = {}
     hooks.on_train_begin()
     schedule.start()
@@ -58,7 +60,8 @@ def _step(steps: Steps, schedule: Schedule, batch: Any) -> dict[str, float]:
     except NonFiniteError as error:
         raise UserError(
             f"Training stopped at step {schedule.step + 1}: {error}. Any checkpoints are from "
-            "before that. Try a lower optimizer.learning_rate, or set optimizer.clip_norm."
+            "before that. Try a lower optimizer.learning_rate, or set optimizer.clip_norm. With "
+            "batches of your own, look for NaN and for labels out of range."
         ) from None
     schedule.advance()
     return logs

@@ -59,7 +59,14 @@ def test_damaged_headers_give_some_orientation_and_no_error(format, seed):
     ("mode", "format"),
     [
         *[(mode, "PNG") for mode in ("1", "L", "LA", "P", "RGBA")],
-        *[("L", "JPEG"), ("RGBA", "WEBP"), ("RGB", "BMP"), ("P", "GIF")],
+        *[
+            ("L", "JPEG"),
+            ("RGBA", "WEBP"),
+            ("RGB", "BMP"),
+            ("P", "BMP"),
+            ("L", "BMP"),
+            ("P", "GIF"),
+        ],
     ],
 )
 def test_colour_modes_come_out_as_in_pillow(mode, format):

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from keras_transformers.data.class_names import match_classes
-from keras_transformers.data.classification import read_split, split_names
+from keras_transformers.data.classification import find_splits, read_split
 from keras_transformers.errors import UserError
 from tests.helpers import COLOURS, encode, noise, write_colours
 
@@ -55,7 +55,7 @@ def test_a_folder_as_users_keep_it(tmp_path, capsys):
 def test_splits_go_by_their_usual_names(tmp_path):
     write_colours(tmp_path / "wrapper/Train", 2)
     write_colours(tmp_path / "wrapper/valid", 1)
-    assert split_names(tmp_path) == ["Train", "valid"]
+    assert list(find_splits(tmp_path)) == ["Train", "valid"]
     assert [len(read_split(tmp_path, split)) for split in ("train", "val", None)] == [6, 3, 3]
     with pytest.raises(UserError, match=r"no split 'test'.*'Train', 'valid'"):
         read_split(tmp_path, "test")
@@ -155,3 +155,36 @@ def test_an_index_file_holds_only_for_the_model_it_describes(tmp_path):
     assert matched(["n1"], tmp_path / "val", labels=["tabby", "shirt"]) == [0]
     with pytest.raises(UserError, match="'n0'"):
         matched(["n0"], tmp_path / "val", labels=["hat", "shirt"])
+
+
+def test_split_names_may_have_other_words(tmp_path):
+    write_colours(tmp_path / "training_set", 2)
+    write_colours(tmp_path / "test_set", 1)
+    assert read_split(tmp_path, "train").class_names == list(COLOURS)
+    assert [len(read_split(tmp_path, split)) for split in ("train", None)] == [6, 3]
+
+
+def test_a_folder_that_may_be_a_split_or_a_class_is_refused(tmp_path):
+    write_colours(tmp_path, 1)
+    write_colours(tmp_path / "train", 1)
+    with pytest.raises(UserError, match="a split or, like 'blue'"):
+        read_split(tmp_path, "train")
+
+
+def test_a_broken_link_is_named(tmp_path):
+    (write_colours(tmp_path, 1) / "red/gone.jpg").symlink_to("nowhere")
+    with pytest.raises(UserError, match=r"Broken links.*gone\.jpg"):
+        read_split(tmp_path, None)
+
+
+def test_shards_outside_any_split_never_stand_in_for_a_named_one(tmp_path, colours):
+    write_shards(tmp_path, read_split(colours, "train"), "training{}.tfrecord")
+    write_shards(tmp_path, read_split(colours, "validation"), "extra{}.tfrecord")
+    assert len(read_split(tmp_path, "train")) == 36
+    with pytest.raises(UserError, match="no validation or test split"):
+        read_split(tmp_path, None)
+
+
+def test_an_index_file_is_read_only_when_needed(tmp_path):
+    (tmp_path / "class_index.json").write_text('{"tabby": 0}')
+    assert matched(["tabby"], tmp_path) == [1]

@@ -161,3 +161,33 @@ def test_options_that_cannot_work_are_refused(trained, tmp_path, name, options, 
 def test_a_tflite_cannot_be_exported_again(exports, tmp_path):
     with pytest.raises(kt.UserError, match="Use the run folder"):
         kt.load(exports["litert"]).export(tmp_path / "served")
+
+
+def test_a_rebuilt_model_is_the_exported_one_or_is_refused(tmp_path):
+    normalization, images = keras.layers.Normalization(), normal(2, 4, 4, 3)
+    normalization.adapt(images + 3)
+    source = classifier(normalization)
+    source.export(tmp_path / "a")
+    np.testing.assert_allclose(
+        kt.load(tmp_path / "a").model(images), source.model(images), atol=1e-6
+    )
+
+    @keras.saving.register_keras_serializable("test")
+    class Forgetful(keras.Layer):
+        factor = 1.0
+
+        def call(self, x):
+            return x * self.factor
+
+    layer = Forgetful()
+    layer.factor = 9.0
+    classifier(layer).export(tmp_path / "b")
+    with pytest.raises(kt.UserError, match="gives other results"):
+        kt.load(tmp_path / "b").export(tmp_path / "b.tflite")
+
+
+def test_a_mixed_precision_model_exports_in_float32_under_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    task = kt.tasks.Classification(tiny_vit(dtype="mixed_float16"), COLOURS, 16)
+    assert kt.load(task).export("~/a.tflite")["difference"] < 1e-4
+    assert (tmp_path / "a.tflite").is_file() and task.model.compute_dtype == "float16"

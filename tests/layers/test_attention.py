@@ -152,3 +152,12 @@ def test_restricted_attention_handles_a_length_whose_square_fits_no_memory():
     tokens = normal(1, 400_000, 4)
     layer = built(RestrictedSelfAttention(1, radius=4), tokens[:, :10])
     assert_close(layer(tokens)[:, 300_000], layer(tokens[:, 299_996:300_005])[:, 4])
+
+
+def test_a_tensor_index_past_the_cache_gives_nan():
+    layer = built(MultiHeadAttention(2), QUERY)
+    for index, fits in [(2, True), (3, False), (9, False)]:
+        outputs, _ = layer(
+            QUERY[:, :2], cache=layer.empty_cache(2, 4), cache_index=keras.ops.array(index)
+        )
+        assert np.isfinite(numpy(outputs)).all() == fits

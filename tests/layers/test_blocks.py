@@ -92,10 +92,10 @@ def test_a_later_token_never_changes_an_earlier_output(first_changed):
 def test_cached_decoding_equals_one_pass(norm_first, memory):
     decoder = built(L.Decoder(L.DecoderBlock(2, 16, norm_first=norm_first), 2), TOKENS, memory)
     mask = None if memory is None else np.arange(7) < np.array([[7], [3]])
-    cache, outputs = decoder.empty_cache(2, 6, memory), []
+    cache, outputs = decoder.empty_cache(2, 6, memory, memory_mask=mask), []
     for index in range(5):
         step = TOKENS[:, index : index + 1]
-        output, cache = decoder(step, cache=cache, cache_index=index, memory_mask=mask)
+        output, cache = decoder(step, cache=cache, cache_index=index)
         outputs.append(numpy(output))
     assert_close(np.concatenate(outputs, axis=1), decoder(TOKENS, memory, memory_mask=mask))
 
@@ -148,3 +148,20 @@ def test_stochastic_depth_drops_whole_examples_and_rises_through_a_stack():
     assert abs(kept.mean() - 1) < 0.04
     stack = L.Encoder(L.EncoderBlock(2, 16, stochastic_depth=0.2), 3)
     assert [block.stochastic_depth for block in stack.blocks] == [0, 0.1, 0.2]
+
+
+def test_a_cache_keeps_the_memorys_keras_mask_and_works_with_positions():
+    decoder = built(L.Decoder(L.DecoderBlock(2, 16), 2), TOKENS, MEMORY)
+    padded = keras.layers.Masking()(np.pad(MEMORY, ((0, 0), (0, 3), (0, 0))))
+    positions = keras.ops.array(normal(1, 5, 8))
+    cache = decoder.empty_cache(2, 5, padded)
+    found, _ = decoder(TOKENS, cache=cache, cache_index=0, positions=positions)
+    assert_close(found, decoder(TOKENS, MEMORY, positions=positions))
+
+
+def test_padding_explicit_and_causal_masks_apply_together():
+    encoder = built(L.Encoder(L.EncoderBlock(2, 16), 2), TOKENS)
+    carried, explicit = np.array([[1, 0, 1, 1, 1]] * 2, bool), np.array([[1, 1, 0, 1, 1]] * 2, bool)
+    tokens = TOKENS * carried[..., None]
+    found = encoder(keras.layers.Masking()(tokens), mask=explicit, use_causal_mask=True)
+    assert_close(found, encoder(tokens, np.tri(5, dtype=bool) & (carried & explicit)[:, None]))

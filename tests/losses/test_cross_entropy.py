@@ -20,3 +20,8 @@ def test_indices_and_shares_give_kerass_loss(classes, smoothing, seed):
         assert_close(ours(targets, logits), theirs(shares, logits))
     mixed = (shares + shares[::-1]) / 2
     assert_close(ours(mixed, logits), theirs(mixed, logits))
+
+
+def test_an_index_that_is_no_class_gives_nan():
+    losses = SmoothedCrossEntropy(reduction=None)(np.array([-1, 2, 3]), normal(3, 3))
+    assert np.isnan(losses).tolist() == [True, False, True]

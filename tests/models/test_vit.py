@@ -98,3 +98,12 @@ def test_adapting_keeps_the_backbone_and_starts_a_new_head():
 def test_an_unknown_preset_lists_the_known_ones():
     with pytest.raises(ValueError, match="vit_b16"):
         ViT.from_preset("vit_b17")
+
+
+@every_variant
+def test_tokens_in_a_functional_model(options):
+    model, images, inputs = tiny_vit(**options), keras.Input((16, 24, 3)), normal(2, 16, 24, 3)
+    wrapped = keras.Model(images, model.encode(images))
+    assert wrapped.output_shape[1:] == tuple(model.encode(inputs).shape[1:])
+    assert wrapped.count_params() == model.count_params()
+    assert_close(wrapped(inputs), model.encode(inputs))

@@ -111,10 +111,21 @@ def test_accuracy_is_scikit_learns():
 
 
 def test_a_model_that_does_not_fit_is_refused():
-    with pytest.raises(kt.UserError, match=r"With 2 labels.*\(2, 3\)"):
+    with pytest.raises(kt.UserError, match=r"With 2 labels.*\(1, 3\)"):
         colour_task(["a", "b"])
     fixed = keras.Sequential(
         [keras.Input((8, 8, 3)), keras.layers.Flatten(), keras.layers.Dense(2)]
     )
     with pytest.raises(kt.UserError, match="does not take 16x16"):
         Classification(fixed, ["a", "b"], 16)
+
+
+def test_a_sigmoid_head_is_refused():
+    layers = [keras.layers.Flatten(), keras.layers.Dense(3, "sigmoid")]
+    with pytest.raises(kt.UserError, match="ends in a sigmoid"):
+        Classification(keras.Sequential(layers), COLOURS, 4)
+
+
+def test_no_seed_still_shuffles(colours):
+    labels = one_pass(colour_task().dataset(colours, training=True, seed=None))[1]
+    assert (np.diff(labels) < 0).any()

@@ -65,7 +65,7 @@ def test_the_best_checkpoint_is_kept_and_returned(recipe_file, colours, tmp_path
     assert [record["val_top1"] for record in history(tmp_path)] == [1, pytest.approx(1 / 3)]
     assert same_weights(result.model.get_weights(), ruin.good)
     assert same_weights(kt.load(tmp_path).model.get_weights(), ruin.good)
-    assert not keras.saving.load_model(tmp_path / "last.keras").head.kernel.numpy().any()
+    assert not kt.load(tmp_path / "last.keras").model.head.kernel.numpy().any()
 
 
 def test_two_replicas_train_and_export(two_replicas, recipe_file, colours, tmp_path):
@@ -119,10 +119,13 @@ def test_a_layer_that_needs_float32_gets_it(recipe_file, colours, tmp_path, monk
     kt.train(
         recipe_file, colours, tmp_path, task=task, overrides={**SHORT, "training.precision": "auto"}
     )
-    assert "steps in float32" in capsys.readouterr().err
+    printed = capsys.readouterr().err
+    assert "steps in float32" in printed and "`load` will not open this run" in printed
     assert layers[1].moving_mean.numpy().all()
     with pytest.raises(kt.UserError, match=r"(?s)Shift.*imported and registered"):
         kt.load(tmp_path)
+    keras.saving.register_keras_serializable("test")(Shift)
+    assert same_weights(kt.load(tmp_path).model.get_weights(), task.model.get_weights())
 
 
 @pytest.mark.parametrize("start", ["run", "saved-model"])
@@ -168,6 +171,12 @@ def test_without_a_validation_split_a_share_is_held_out_and_recorded(
     assert loaded.evaluate(colours / "train", split="train")["examples"] == 36
     assert loaded.evaluate(colours)["examples"] == 15
 
+    same_names = write_colours(tmp_path / "other", per_class=12, seed=5)
+    assert loaded.evaluate(same_names)["examples"] == 36
+    moved = shutil.copytree(colours / "train", tmp_path / "moved")
+    (moved / next(iter(held_out))).unlink()
+    assert loaded.evaluate(moved)["examples"] == 8
+
 
 def test_length_comes_from_the_data_or_the_clock(recipe_file, colours, tmp_path):
     by_epochs = {"training.steps": None, "training.epochs": 2}
@@ -191,7 +200,17 @@ def test_own_batches(recipe_file, colours, tmp_path):
         overrides=overrides,
     )
     assert (history(tmp_path / "a")[-1]["step"], history(tmp_path / "a")[-1]["val_top1"]) == (32, 1)
-    kt.train(recipe_file, batches, tmp_path / "b", task=task, overrides=SHORT)
+    kt.train(
+        recipe_file,
+        batches,
+        tmp_path / "b",
+        task=task,
+        overrides=SHORT,
+        callbacks=[keras.callbacks.TensorBoard(tmp_path / "logs")],
+    )
+    assert list((tmp_path / "logs").rglob("events.*"))
+    with pytest.raises(kt.UserError, match=r"images of shape \(16, 16, 3\)"):
+        kt.train(recipe_file, validation.unbatch(), tmp_path / "c", task=task)
     assert kt.load(tmp_path / "b").evaluate(colours)["top1"] == 1
     with pytest.raises(kt.UserError, match="repeats for ever"):
         kt.train(recipe_file, validation.repeat(), tmp_path / "c", task=task, overrides=overrides)

@@ -1,0 +1,23 @@
+"""The record of the examples that a run held out, and finding them again."""
+
+import hashlib
+from typing import TypeAlias
+
+from keras_transformers.tasks.task import Examples
+
+HeldOut: TypeAlias = dict[str, str]
+"""Each example's name and a digest of its content: names such as `cat/1.jpg` recur everywhere."""
+
+
+def record(examples: Examples) -> HeldOut:
+    contents = (raw for _, raw, _ in examples.stream().as_numpy_iterator())
+    digests = (hashlib.sha256(raw).hexdigest()[:16] for raw in contents)
+    return dict(zip(examples.example_names(), digests, strict=True))
+
+
+def find(held_out: HeldOut, examples: Examples) -> Examples | None:
+    """What is left of the held-out examples, or None if `examples` is another data set."""
+    named = examples.only(list(held_out))
+    found = record(named) if len(named) else {}
+    same = [name for name, digest in found.items() if digest == held_out[name]]
+    return named.only(same) if 2 * len(same) >= len(held_out) else None
