@@ -1,0 +1,43 @@
+"""What earlier releases stored must open. Never rewrite a sample; add a folder for a version."""
+
+import json
+from pathlib import Path
+
+import keras
+import pytest
+
+import keras_transformers as kt
+from keras_transformers.storage import FORMAT_VERSIONS
+from keras_transformers.training.recipe import load_recipe
+from tests.helpers import noise, normal
+
+FOLDERS = sorted(Path(__file__).parent.glob("v*"))
+pytestmark = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+
+
+def expected(folder):
+    return json.loads((folder / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["run", "served", "model.tflite"])
+def test_models_predict_what_they_did(folder, name):
+    (result,) = kt.load(folder / name).predict(noise(20, 30))
+    scores = {entry["label"]: entry["score"] for entry in result["classes"]}
+    assert scores == pytest.approx(expected(folder)["scores"], abs=1e-4)
+
+
+def test_a_saved_model_still_gives_its_keras_model(folder):
+    rebuilt, trained = (kt.load(folder / name).model for name in ("served", "run"))
+    assert rebuilt(normal(1, 16, 16, 3)).numpy() == pytest.approx(
+        trained(normal(1, 16, 16, 3)).numpy()
+    )
+
+
+def test_every_layer_computes_what_it_did(folder):
+    outputs = keras.saving.load_model(folder / "layers.keras")(normal(1, 16, 16, 3))
+    assert outputs[0].numpy() == pytest.approx(expected(folder)["layers"], abs=1e-5)
+
+
+def test_the_recipe_reads_and_the_newest_version_has_a_sample(folder):
+    assert load_recipe(folder / "run/recipe.yaml").training.steps == 30
+    assert FOLDERS[-1].name == f"v{max(FORMAT_VERSIONS.values())}"
