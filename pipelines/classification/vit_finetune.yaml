@@ -1,6 +1,6 @@
 # Fine-tune a pretrained ViT-B/16 on your own classes.
 #   keras-transformers train classification/vit_finetune --data photos/ --out runs/photos
-# docs/benchmarks.md gives its run time and score.
+# docs/benchmarks.md gives its length and score.
 format_version: 1
 task: classification
 model:
