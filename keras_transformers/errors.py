@@ -2,10 +2,23 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 
 class UserError(ValueError):
     """Bad input. The message names the file and the cause; the command line exits with 2."""
+
+
+def all_or_raise(results: Iterable[Result | UserError]) -> list[Result]:
+    """The results, unless one is an error: the first is raised, and the rest are not asked for."""
+    collected = []
+    for result in results:
+        if isinstance(result, UserError):
+            raise result
+        collected.append(result)
+    return collected
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -10,7 +10,7 @@ from keras_transformers.benchmark import benchmark
 from keras_transformers.data.class_names import LabelMap
 from keras_transformers.data.image_inputs import Input
 from keras_transformers.data.splits import TRAIN, UNSPLIT, VALIDATION, find_split
-from keras_transformers.errors import UserError
+from keras_transformers.errors import UserError, all_or_raise
 from keras_transformers.export import export
 from keras_transformers.quiet import log
 from keras_transformers.runtimes import Runtime, score, serve_named
@@ -44,12 +44,7 @@ class Predictor:
                 Pillow image.
             threshold: Leave out what scores lower.
         """
-        results = []
-        for result in self.predict_each(inputs, threshold):
-            if isinstance(result, UserError):
-                raise result
-            results.append(result)
-        return results
+        return all_or_raise(self.predict_each(inputs, threshold))
 
     def predict_each(
         self, inputs: Any, threshold: float | None = None

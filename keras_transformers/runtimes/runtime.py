@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
-from keras_transformers.errors import UserError
+from keras_transformers.errors import UserError, all_or_raise
 from keras_transformers.tasks.task import Arrays, Examples, Task, Tensors
 
 DESCRIPTION_FILE = "keras_transformers.json"
@@ -50,10 +50,7 @@ def score(runtime: Runtime, examples: Examples) -> dict[str, float]:
     """The task's scores on aligned examples, by the same path as a served request."""
     metric = runtime.task.metric()
     for names, raw, targets in examples.stream().batch(BATCH_SIZE).as_numpy_iterator():
-        rows = []
-        for row in serve_named(runtime, [name.decode(errors="replace") for name in names], raw):
-            if isinstance(row, UserError):
-                raise row
-            rows.append(row)
+        names = [name.decode(errors="replace") for name in names]
+        rows = all_or_raise(serve_named(runtime, names, raw))
         metric.update(targets, {key: np.stack([row[key] for row in rows]) for key in rows[0]})
     return {**metric.result(), "examples": len(examples)}
