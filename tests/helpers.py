@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from PIL import Image
 
-from keras_transformers.models import ViT
+from keras_transformers.models import Transformer, ViT
 
 REPOSITORY = Path(__file__).parents[1]
 SHARED_DATA = REPOSITORY.parent / "shared" / "data"
@@ -105,3 +105,34 @@ def gradients(layer, call, inputs):
         tape.watch(tensors)
         result = total(*tensors)
     return [tf.convert_to_tensor(g) for g in tape.gradient(result, tensors + variables)]
+
+
+NUMBERS = {"one": "eins", "two": "zwei", "three": "drei", "four": "vier", "five": "fünf"}
+TRANSLATION_RECIPE = """
+task: translation
+model:
+  preset: transformer_tiny
+  options: {depth: 1, width: 48, num_heads: 4, hidden_dim: 64, dropout: 0.0, max_length: 40}
+data: {vocabulary_size: 330}
+training: {batch_size: 512, steps: 400, validations: 1, average_checkpoints: 3, precision: float32}
+optimizer: {learning_rate: 6e-3, betas: [0.9, 0.98]}
+"""
+
+
+def tiny_transformer(**options):
+    sizes = {"vocabulary_size": 11, "depth": 2, "width": 16, "num_heads": 2, "hidden_dim": 24}
+    return randomize(Transformer(**{**sizes, **options}))
+
+
+def number_pairs(count, seed=0):
+    """Four or five different numbers in English, and the same in German."""
+    random = np.random.default_rng(seed)
+    rows = [random.permutation(list(NUMBERS))[: random.integers(4, 6)] for _ in range(count)]
+    return [(" ".join(row), " ".join(map(NUMBERS.get, row))) for row in rows]
+
+
+def write_pairs(folder, split, pairs):
+    folder.mkdir(exist_ok=True)
+    for language, lines in zip(("en", "de"), zip(*pairs, strict=True), strict=True):
+        (folder / f"{split}.{language}").write_text("".join(f"{line}\n" for line in lines), "utf-8")
+    return folder

@@ -4,12 +4,13 @@ from keras_transformers.layers.attention import KeyValueCache, MultiHeadAttentio
 from keras_transformers.layers.blocks import DecoderBlock, DecoderCache, EncoderBlock
 from keras_transformers.layers.dot_product import scaled_dot_product_attention
 from keras_transformers.layers.feed_forward import FeedForward
-from keras_transformers.layers.normalization import GroupNorm, LayerNorm
+from keras_transformers.layers.normalization import GroupNorm, LayerNorm, RMSNorm
 from keras_transformers.layers.patch_embedding import PatchEmbedding
 from keras_transformers.layers.positions import PositionalEncoding
 from keras_transformers.layers.residual import StochasticDepth
 from keras_transformers.layers.restricted_attention import RestrictedSelfAttention
 from keras_transformers.layers.stacks import Decoder, Encoder
+from keras_transformers.layers.token_embedding import TokenEmbedding
 
 __all__ = [
     "Decoder",
@@ -24,7 +25,9 @@ __all__ = [
     "MultiHeadAttention",
     "PatchEmbedding",
     "PositionalEncoding",
+    "RMSNorm",
     "RestrictedSelfAttention",
     "StochasticDepth",
+    "TokenEmbedding",
     "scaled_dot_product_attention",
 ]

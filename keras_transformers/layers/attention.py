@@ -1,7 +1,6 @@
 """Multi-head attention: section 3.2.2 of "Attention Is All You Need"."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -18,6 +17,7 @@ from keras_transformers.layers.base import (
     check_rate,
     register,
 )
+from keras_transformers.layers.cache import write
 from keras_transformers.layers.dot_product import scaled_dot_product_attention
 from keras_transformers.layers.rows import by_rows
 
@@ -140,8 +140,8 @@ class MultiHeadAttention(Configured):
             keys, values = cache
         else:
             new_keys, new_values = self.project_keys_and_values(value, key, key_positions)
-            keys = _write(cache[0], new_keys, cache_index)
-            values = _write(cache[1], new_values, cache_index)
+            keys = write(cache[0], new_keys, cache_index)
+            values = write(cache[1], new_values, cache_index)
 
         dropout = functools.partial(self.weight_dropout, training=True)
         attended, scores = self.attend(
@@ -253,23 +253,3 @@ def _with_four_axes(tensor: Tensor | None) -> Tensor | None:
     if len(tensor.shape) == 2:
         tensor = ops.expand_dims(tensor, 0)
     return ops.expand_dims(tensor, 1)
-
-
-def _write(cached: Tensor, new: Tensor, index: Tensor) -> Tensor:
-    """Replaces positions from `index` on in (batch, heads, length, head_dim).
-
-    `ops.slice_update` needs XLA on TensorFlow, which the stock model server has switched off.
-    """
-    steps = ops.shape(new)[2]
-    if isinstance(index, int) and isinstance(steps, int) and cached.shape[2] is not None:
-        room = cached.shape[2]
-        if index + steps > room:
-            raise ValueError(f"Position {index + steps - 1} is past the cache's length, {room}.")
-    step = ops.arange(ops.shape(cached)[2], dtype="int32") - ops.cast(index, "int32")
-    is_new = ops.reshape(ops.logical_and(step >= 0, step < steps), (1, 1, -1, 1))
-    if new.shape[2] != 1:
-        new = ops.take(new, ops.clip(step, 0, steps - 1), axis=2)
-    # A graph cannot raise, and a write that was dropped would go unnoticed; NaN does not.
-    overflows = ops.cast(index, "int32") + steps > ops.shape(cached)[2]
-    new = ops.where(overflows, ops.cast(math.nan, new.dtype), new)
-    return ops.where(ops.logical_or(is_new, overflows), new, cached)

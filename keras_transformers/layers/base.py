@@ -109,6 +109,14 @@ def weights_by_path(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
     return {weight.path.removeprefix(f"{layer.path}/"): weight for weight in layer.weights}
 
 
+def copy_weights(sources: dict[str, Tensor], targets: dict[str, keras.Variable]) -> None:
+    for path in sorted(sources.keys() | targets.keys()):
+        source, target = sources.get(path), targets.get(path)
+        if source is None or target is None or tuple(source.shape) != tuple(target.shape):
+            raise ValueError(f"The trained weights no longer fit: {path}.")
+        target.assign(source)
+
+
 def as_pair(size: int | tuple[int, int] | list[int]) -> tuple[int, int]:
     """One number or (height, width) -> (height, width)."""
     height, width = (size, size) if isinstance(size, int) else size

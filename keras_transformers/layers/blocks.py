@@ -11,12 +11,14 @@ from keras_transformers.layers.base import (
     Tensor,
     all_of,
     check_built,
+    check_choice,
     check_rate,
     given,
     keras_mask,
     register,
 )
 from keras_transformers.layers.feed_forward import FeedForward
+from keras_transformers.layers.normalization import NORMS
 from keras_transformers.layers.residual import Residual
 
 DecoderCache: TypeAlias = tuple[KeyValueCache, KeyValueCache | None, Tensor | None]
@@ -41,6 +43,9 @@ class Block(Configured):
         attention: A layer to use for self-attention in place of `MultiHeadAttention`. It is built
             with `(query_shape, value_shape)` and called with `(query, value)`, plus those of
             `MultiHeadAttention`'s keywords that the call uses.
+        norm_type: "layer" for `LayerNorm`, or "rms" for `RMSNorm`.
+        use_bias: Whether the dense layers have biases.
+        head_dim, attention_scale: `MultiHeadAttention`'s `head_dim` and `scale`.
     """
 
     def __init__(
@@ -57,11 +62,16 @@ class Block(Configured):
         stochastic_depth: float = 0.0,
         layer_scale: float | None = None,
         attention: keras.layers.Layer | None = None,
+        norm_type: str = "layer",
+        use_bias: bool = True,
+        head_dim: int | None = None,
+        attention_scale: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         check_rate("dropout", dropout)
         check_rate("stochastic_depth", stochastic_depth)
+        check_choice("norm_type", norm_type, NORMS)
         self.num_heads = num_heads
         self.hidden_dim = hidden_dim
         self.activation = activation
@@ -74,6 +84,10 @@ class Block(Configured):
         self.stochastic_depth = stochastic_depth
         self.layer_scale = layer_scale
         self.attention: keras.layers.Layer = attention
+        self.norm_type = norm_type
+        self.use_bias = use_bias
+        self.head_dim = head_dim
+        self.attention_scale = attention_scale
         self._default_attentions: list[str] = []
         self.supports_masking = True
 
@@ -87,6 +101,7 @@ class Block(Configured):
             self.activation,
             self.hidden_dropout,
             self.gated,
+            self.use_bias,
             name="feed_forward",
             dtype=self.dtype_policy,
         )
@@ -99,7 +114,13 @@ class Block(Configured):
         if plugged is None:
             self._default_attentions.append(name)
             plugged = MultiHeadAttention(
-                self.num_heads, dropout=self.attention_dropout, name=name, dtype=self.dtype_policy
+                self.num_heads,
+                self.head_dim,
+                self.attention_dropout,
+                self.use_bias,
+                self.attention_scale,
+                name=name,
+                dtype=self.dtype_policy,
             )
         if not plugged.built:
             plugged.build(query_shape, value_shape)
@@ -112,6 +133,7 @@ class Block(Configured):
     def _residual(self, name: str, shape: Shape) -> Residual:
         residual = Residual(
             self.norm_first,
+            self.norm_type,
             self.norm_epsilon,
             self.dropout,
             self.stochastic_depth,

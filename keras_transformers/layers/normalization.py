@@ -1,4 +1,4 @@
-"""Layer and group normalisation, in the forms that convert well to LiteRT."""
+"""Layer, RMS and group normalisation, in the forms that convert well to LiteRT."""
 
 from typing import Any
 
@@ -10,8 +10,11 @@ from keras_transformers.layers.base import Configured, Shape, Tensor, register
 def standardize(inputs: Tensor, axis: int | tuple[int, ...], epsilon: float) -> Tensor:
     """Zero mean and unit variance along `axis`, in float32."""
     inputs = ops.cast(inputs, "float32")
-    centred = inputs - ops.mean(inputs, axis, keepdims=True)
-    return centred * ops.rsqrt(ops.mean(centred * centred, axis, keepdims=True) + epsilon)
+    return unit_mean_square(inputs - ops.mean(inputs, axis, keepdims=True), axis, epsilon)
+
+
+def unit_mean_square(inputs: Tensor, axis: int | tuple[int, ...], epsilon: float) -> Tensor:
+    return inputs * ops.rsqrt(ops.mean(inputs * inputs, axis, keepdims=True) + epsilon)
 
 
 @register
@@ -47,6 +50,35 @@ class LayerNorm(Configured):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
+
+
+@register
+class RMSNorm(Configured):
+    """Scales the last axis of (..., width) to a root mean square of 1, as T5 does. It has no bias.
+
+    Example:
+        >>> tuple(RMSNorm()(keras.random.normal((2, 5, 32))).shape)
+        (2, 5, 32)
+    """
+
+    def __init__(self, epsilon: float = 1e-6, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.epsilon = epsilon
+        self.supports_masking = True
+        self.autocast = False
+
+    def build(self, input_shape: Shape) -> None:
+        self.scale = self.add_weight(input_shape[-1:], "ones", autocast=False, name="scale")
+
+    def call(self, inputs: Tensor) -> Tensor:
+        scaled = unit_mean_square(ops.cast(inputs, "float32"), -1, self.epsilon)
+        return ops.cast(ops.multiply(scaled, self.scale), self.compute_dtype)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+
+NORMS = {"layer": LayerNorm, "rms": RMSNorm}
 
 
 @register

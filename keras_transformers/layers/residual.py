@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_transformers.layers.base import Configured, Shape, Tensor, check_rate, register
-from keras_transformers.layers.normalization import LayerNorm
+from keras_transformers.layers.normalization import NORMS
 
 
 @register
@@ -49,6 +49,7 @@ class Residual(keras.layers.Layer):
     def __init__(
         self,
         norm_first: bool,
+        norm_type: str,
         norm_epsilon: float,
         dropout: float,
         stochastic_depth: float,
@@ -58,7 +59,7 @@ class Residual(keras.layers.Layer):
         super().__init__(**kwargs)
         self.norm_first = norm_first
         self.initial_scale = layer_scale
-        self.norm = LayerNorm(norm_epsilon, name="norm", dtype=self.dtype_policy)
+        self.norm = NORMS[norm_type](norm_epsilon, name="norm", dtype=self.dtype_policy)
         self.dropout = keras.layers.Dropout(dropout, dtype=self.dtype_policy)
         self.stochastic_depth = StochasticDepth(stochastic_depth, dtype=self.dtype_policy)
         self.supports_masking = True

@@ -6,7 +6,7 @@ import keras
 
 from keras_transformers.layers.base import Configured, Shape, Tensor, all_of, register
 from keras_transformers.layers.blocks import Block, DecoderCache
-from keras_transformers.layers.normalization import LayerNorm
+from keras_transformers.layers.normalization import NORMS
 
 
 class Stack(Configured):
@@ -31,7 +31,8 @@ class Stack(Configured):
         self.blocks = [self._copy(block, index) for index in range(depth)]
         self.norm = None
         if self.final_norm:
-            self.norm = LayerNorm(block.norm_epsilon, name="norm", dtype=self.dtype_policy)
+            norm = NORMS[block.norm_type]
+            self.norm = norm(block.norm_epsilon, name="norm", dtype=self.dtype_policy)
 
     def _copy(self, block: Block, index: int) -> Block:
         share = index / (self.depth - 1) if self.depth > 1 else 1.0

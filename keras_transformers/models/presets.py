@@ -8,7 +8,19 @@ def _vit(patch_size: int, depth: int, width: int, num_heads: int, **more: Any) -
     return {**sizes, "hidden_dim": 4 * width, **more}
 
 
+def _transformer(vocabulary_size: int, depth: int, width: int, **more: Any) -> dict[str, Any]:
+    sizes = {"vocabulary_size": vocabulary_size, "depth": depth, "width": width}
+    return {**sizes, "num_heads": width // 64, "hidden_dim": 4 * width, **more}
+
+
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    "Transformer": {
+        "transformer_base": _transformer(37_000, 6, 512),
+        "transformer_big": _transformer(37_000, 6, 1024, dropout=0.3),
+        # Not from the paper: small enough to train from nothing on a laptop.
+        "transformer_small": _transformer(8000, 3, 256),
+        "transformer_tiny": _transformer(4000, 2, 128),
+    },
     "ViT": {
         "vit_ti16": _vit(16, 12, 192, 3),
         "vit_s16": _vit(16, 12, 384, 6),

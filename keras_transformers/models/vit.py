@@ -14,6 +14,7 @@ from keras_transformers.layers.base import (
     as_pair,
     built_dense,
     check_choice,
+    copy_weights,
     register,
     weights_by_path,
 )
@@ -244,11 +245,8 @@ class ViT(Configured, keras.Model):
             {path: w for path, w in weights_by_path(model).items() if not path.startswith(fresh)}
             for model in (self, copy)
         )
-        for path in sorted(sources.keys() | targets.keys()):
-            source, target = sources.get(path), targets.get(path)
-            if path == "positions/table" and source is not None and target is not None:
-                source = resize_grid(source, target.shape[0], target.shape[1], copy.resize_method)
-            if source is None or target is None or tuple(source.shape) != tuple(target.shape):
-                raise ValueError(f"With {overrides}, the trained weights no longer fit: {path}.")
-            target.assign(source)
+        if (table := "positions/table") in sources and table in targets:
+            rows, columns, _ = targets[table].shape
+            sources[table] = resize_grid(sources[table], rows, columns, copy.resize_method)
+        copy_weights(sources, targets)
         return copy

@@ -26,6 +26,7 @@ CASES = {
     "learned_2d": (lambda **k: L.PositionalEncoding("learned_2d", grid_size=(4, 5), **k), [GRID]),
     "feed-forward": (lambda **k: L.FeedForward(16, "gelu", 0.1, gated=True, **k), [SEQUENCE]),
     "layer norm": (L.LayerNorm, [SEQUENCE]),
+    "RMS norm": (L.RMSNorm, [SEQUENCE]),
     "group norm": (lambda **k: L.GroupNorm(2, epsilon=1e-3, **k), [GRID]),
     "stochastic depth": (lambda **k: L.StochasticDepth(0.3, **k), [SEQUENCE]),
     "patches": (lambda **k: L.PatchEmbedding((2, 3), 4, **k), [GRID]),
@@ -59,7 +60,8 @@ def functional(name, **options):
 def test_every_public_layer_has_a_case():
     public = [getattr(L, name) for name in L.__all__]
     classes = {c for c in public if isinstance(c, type) and issubclass(c, keras.Layer)}
-    assert classes == {type(make()) for make, _ in CASES.values()}
+    # That one takes ids, and is tested with the Transformer.
+    assert classes - {L.TokenEmbedding} == {type(make()) for make, _ in CASES.values()}
 
 
 @every_case
