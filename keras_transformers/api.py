@@ -12,6 +12,7 @@ import tensorflow as tf
 from keras_transformers import checkpoints
 from keras_transformers.data.splits import TRAIN
 from keras_transformers.errors import UserError
+from keras_transformers.layers.base import given
 from keras_transformers.models import PRESETS
 from keras_transformers.predictor import Predictor
 from keras_transformers.runtimes import KerasRuntime, LiteRTRuntime, SavedModelRuntime
@@ -28,8 +29,26 @@ HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 KINDS = "a hub id, a checkpoint folder, a run folder, an exported SavedModel or a .tflite"
 
 
-def load(model: str | os.PathLike[str] | Task) -> Predictor:
-    """Opens a hub id, a checkpoint folder, a run folder, a SavedModel, a `.tflite` or a task."""
+Loadable = str | os.PathLike[str] | Task
+
+
+def load(model: Loadable | Sequence[Loadable], **options: Any) -> Predictor:
+    """Opens a hub id, a checkpoint folder, a run folder, a SavedModel, a `.tflite` or a task.
+
+    Args:
+        model: One of those; or, for translation, a list of them, which decode as an ensemble.
+        **options: As for `Predictor.configured`, such as `source="en", target="de"`.
+    """
+    models = model if isinstance(model, list | tuple) and model else [model]
+    first, *others = (_open(each).configured(**options) for each in models)
+    if not others:
+        return first
+    tasks = [other.runtime.keras_task() for other in others]
+    names = [f"Model {place}, {name}," for place, name in enumerate(models[1:], start=2)]
+    return _open(first.runtime.keras_task().with_ensemble(dict(zip(names, tasks, strict=True))))
+
+
+def _open(model: Any) -> Predictor:
     if isinstance(model, Task):
         return Predictor(KerasRuntime(model))
     if not isinstance(model, str | os.PathLike):
@@ -55,7 +74,7 @@ def load(model: str | os.PathLike[str] | Task) -> Predictor:
         task, held_out = folder.load(checkpoint)
         return Predictor(KerasRuntime(task), held_out)
     if checkpoints.is_checkpoint(path):
-        return load(checkpoints.import_checkpoint(path, name))
+        return _open(checkpoints.import_checkpoint(path, name))
     if version := newest_version(path):
         return Predictor(SavedModelRuntime(version))
     raise UserError(f"{name} is not a model with its labels and preprocessing: {KINDS}.")
@@ -68,6 +87,8 @@ def train(
     *,
     task: Task | None = None,
     start_from: str | Path | None = None,
+    source: str | None = None,
+    target: str | None = None,
     minutes: float | None = None,
     overrides: Mapping[str, Any] | None = None,
     validation_data: tf.data.Dataset | None = None,
@@ -81,6 +102,7 @@ def train(
         data: A data set's path; or, with `task`, ready batches such as `task.dataset` gives.
         task: A model of your own, in place of the recipe's. It is trained as it is, in place.
         start_from: A hub id or a model's path, in place of the recipe's starting model.
+        source, target: The languages, for translation.
         minutes: Fit the whole schedule to this much time from the first step.
         overrides: Recipe values by dotted key, such as `{"training.batch_size": 8}`.
         validation_data: Batches to validate on, when `data` is batches.
@@ -88,11 +110,15 @@ def train(
         strategy: Defaults to the current one. Build a `task`'s model in its scope.
     """
     start = {"model.checkpoint": os.fspath(start_from), "model.preset": None} if start_from else {}
-    settings = load_recipe(recipe, {**(overrides or {}), **start})
+    languages = given(source=source, target=target)
+    changes = {f"data.{side}": language for side, language in languages.items()}
+    settings = load_recipe(recipe, {**(overrides or {}), **start, **changes})
     if minutes is not None and not 0 < minutes < float("inf"):
         raise UserError(f"--minutes must be above 0; got {minutes}.")
     if task is not None and start_from is not None:
         raise UserError("Give `task` or `start_from`, not both.")
+    if task is not None:
+        task = _for_recipe(task, settings, "The task").configured(**languages)
     folder = RunFolder(user_path(out))
     folder.check_free()
     strategy = strategy or tf.distribute.get_strategy()
@@ -100,17 +126,19 @@ def train(
 
     if isinstance(data, tf.data.Dataset):
         if task is None:
-            raise UserError("Batches carry no class names or image size; pass a `task` with them.")
+            raise UserError("Batches carry no class names or vocabulary; pass a `task` with them.")
         batches = run_data.from_datasets(
             task, settings, data, validation_data, timed=minutes is not None
         )
     else:
         if validation_data is not None:
             raise UserError("`validation_data` goes with batches; a path brings its own splits.")
-        examples = TASKS[settings.task].read(user_path(data), TRAIN)
         if task is None:
+            examples = TASKS[settings.task].read_for_training(user_path(data), settings.data)
             with strategy.scope():
                 task = _starting_task(settings, examples)
+        else:
+            examples = task.read(user_path(data), TRAIN)
         batches = run_data.from_files(task, settings, user_path(data), examples)
 
     run(task, settings, batches, folder, minutes, callbacks, strategy)
@@ -120,11 +148,17 @@ def train(
 def _starting_task(recipe: Recipe, examples: Examples) -> Task:
     model = recipe.model
     if model.checkpoint:
-        task = load(model.checkpoint).runtime.keras_task()
+        task = _for_recipe(load(model.checkpoint).runtime.keras_task(), recipe, model.checkpoint)
         return task.for_fine_tuning(model.options, examples, recipe.data)
     if model.preset is None:
         raise UserError("The recipe needs model.checkpoint or model.preset; or pass --from.")
     return TASKS[recipe.task].from_preset(model.preset, model.options, examples, recipe.data)
+
+
+def _for_recipe(task: Task, recipe: Recipe, name: str) -> Task:
+    if task.kind != recipe.task:
+        raise UserError(f"{name} is for {task.kind}, and the recipe for {recipe.task}.")
+    return task
 
 
 def list_presets() -> list[str]:

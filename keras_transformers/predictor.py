@@ -1,5 +1,6 @@
 """A model of any kind, ready to use."""
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,12 @@ import keras
 
 from keras_transformers.benchmark import benchmark
 from keras_transformers.data.class_names import LabelMap
-from keras_transformers.data.image_inputs import Input
+from keras_transformers.data.inputs import Input
 from keras_transformers.data.splits import TRAIN, UNSPLIT, VALIDATION, find_split
 from keras_transformers.errors import UserError, all_or_raise
 from keras_transformers.export import export
 from keras_transformers.quiet import log
 from keras_transformers.runtimes import Runtime, score, serve_named
-from keras_transformers.runtimes.runtime import BATCH_SIZE
 from keras_transformers.storage import user_path
 from keras_transformers.tasks.task import Examples, Task
 from keras_transformers.training import held_out
@@ -26,6 +26,7 @@ class Predictor:
     def __init__(self, runtime: Runtime, held: held_out.HeldOut | None = None) -> None:
         self.runtime = runtime
         self._held_out = held
+        self._variants: dict[str, Predictor] = {}
 
     @property
     def task(self) -> Task:
@@ -36,39 +37,55 @@ class Predictor:
         """The Keras model. A `.tflite` has none."""
         return self.runtime.keras_task().model
 
-    def predict(self, inputs: Any, threshold: float | None = None) -> list[dict[str, Any]]:
+    def configured(self, **options: Any) -> "Predictor":
+        """The same model with other options. One that is None stays as it is.
+
+        Translation has `source`, `target`, `beam_size`, `n_best`, `length_penalty`,
+        `extra_length` and `max_length`.
+        """
+        options = {name: value for name, value in options.items() if value is not None}
+        # Each is kept, since a new one has to trace its graph.
+        if options and (key := repr(options)) not in self._variants:
+            self._variants[key] = Predictor(self.runtime.configured(**options), self._held_out)
+        return self._variants[key] if options else self
+
+    def predict(
+        self, inputs: Any, threshold: float | None = None, **options: Any
+    ) -> list[dict[str, Any]]:
         """One result for each input, in order, as `predict --json` prints them.
 
         Args:
-            inputs: One or many of: a file, a folder, a glob, encoded bytes, a uint8 array, a
-                Pillow image.
+            inputs: One or many. For images: a file, a folder, a glob, encoded bytes, a uint8
+                array, a Pillow image. For text: a sentence as a string, or a `Path` or an open
+                file with a sentence a line.
             threshold: Leave out what scores lower.
+            **options: As for `configured`, such as `beam_size=1`.
         """
-        return all_or_raise(self.predict_each(inputs, threshold))
+        return all_or_raise(self.configured(**options).predict_each(inputs, threshold))
 
     def predict_each(
         self, inputs: Any, threshold: float | None = None
     ) -> Iterator[dict[str, Any] | UserError]:
         """As `predict`, but streaming, and a bad input yields its error and stops nothing."""
         self.task.check_can_predict()
-        found = self.task.inputs(inputs)
-        for start in range(0, len(found), BATCH_SIZE):
-            batch = found[start : start + BATCH_SIZE]
+        found = iter(self.task.inputs(inputs))
+        while batch := list(itertools.islice(found, self.task.read_ahead)):
             contents = [_content(item) for item in batch]
             pairs = [
                 (i.name, c) for i, c in zip(batch, contents, strict=True) if isinstance(c, bytes)
             ]
             served = iter(serve_named(self.runtime, *zip(*pairs, strict=True)) if pairs else ())
             for item, content in zip(batch, contents, strict=True):
-                outputs = content if isinstance(content, UserError) else next(served)
-                if isinstance(outputs, UserError):
+                if isinstance(content, UserError):
+                    yield content
+                elif isinstance(outputs := next(served), UserError):
                     yield outputs
                 else:
-                    yield {"input": item.name, **self.task.result(outputs, threshold)}
+                    yield self.task.result(item.name, content, outputs, threshold)
 
     def evaluate(
         self, data: str | Path, split: str | None = None, label_map: LabelMap | None = None
-    ) -> dict[str, float]:
+    ) -> dict[str, Any]:
         """The task's scores, and the number of `examples`.
 
         Args:
@@ -113,7 +130,8 @@ class Predictor:
             precision: "float32" or "bfloat16" for a SavedModel; "float32", "float16" or "int8"
                 for LiteRT.
             data: Check on this data set's validation split, and compare scores too.
-            max_drop: The most that the score on `data` may fall. Defaults to 0.01.
+            max_drop: The most that the score on `data` may fall. Defaults to 0.01, or to 0.5
+                BLEU.
             size: The (height, width) that the network is fed.
             batch_size: A `.tflite`'s fixed batch size. Defaults to 1.
             xla: Compile the SavedModel's network. The server must then enable XLA.

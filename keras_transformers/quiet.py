@@ -1,5 +1,6 @@
 """What reaches the terminal: our messages do, and the native libraries' chatter does not."""
 
+import atexit
 import contextlib
 import importlib
 import logging
@@ -30,16 +31,32 @@ def native_log_hidden() -> Iterator[None]:
     if not _HIDE_NATIVE_LOG:
         yield
         return
-    sys.stderr.flush()
-    terminal = os.dup(2)
+    terminal = _divert_standard_error()
     try:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
         yield
     finally:
         sys.stderr.flush()
         os.dup2(terminal, 2)
         os.close(terminal)
+
+
+def hide_native_log_at_exit() -> None:
+    """What Python writes to standard error as it exits is still shown."""
+
+    def hide() -> None:
+        sys.stderr = os.fdopen(_divert_standard_error(), "w", buffering=1)
+
+    if _HIDE_NATIVE_LOG:
+        atexit.register(hide)
+
+
+def _divert_standard_error() -> int:
+    """Points it at nothing, and returns a descriptor for where it pointed."""
+    sys.stderr.flush()
+    terminal = os.dup(2)
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    return terminal
 
 
 def start_keras_quietly() -> None:

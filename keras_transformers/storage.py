@@ -80,5 +80,9 @@ def staged(destination: Path) -> Iterator[Path]:
 
 
 def write_text(destination: Path, text: str) -> None:
+    write_bytes(destination, text.encode())
+
+
+def write_bytes(destination: Path, content: bytes) -> None:
     with staged(destination) as draft:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_bytes(content)

@@ -75,3 +75,42 @@ def shared_data():
     if not helpers.SHARED_DATA.is_dir():
         pytest.skip("the real data sets are absent")
     return helpers.SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def numbers(tmp_path_factory):
+    """A corpus of number words in English and German."""
+    root = tmp_path_factory.mktemp("numbers")
+    helpers.write_pairs(root, "train", helpers.number_pairs(600))
+    return helpers.write_pairs(root, "val", helpers.number_pairs(20, seed=1))
+
+
+@pytest.fixture(scope="session")
+def translation_recipe(tmp_path_factory):
+    path = tmp_path_factory.mktemp("recipe") / "numbers.yaml"
+    path.write_text(helpers.TRANSLATION_RECIPE)
+    return path
+
+
+@pytest.fixture(scope="session")
+def translation_run(tmp_path_factory, translation_recipe, numbers):
+    """A tiny Transformer that has learnt the numbers."""
+    import keras_transformers as kt
+
+    folder = tmp_path_factory.mktemp("translator") / "run"
+    kt.train(translation_recipe, numbers, folder, source="en", target="de")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def translator(translation_run):
+    import keras_transformers as kt
+
+    return kt.load(translation_run)
+
+
+@pytest.fixture(scope="session")
+def vocabulary():
+    from keras_transformers.tasks import Vocabulary
+
+    return Vocabulary.learn((text for pair in helpers.number_pairs(50) for text in pair), 330)

@@ -27,7 +27,7 @@ def test_importing_is_lazy():
 
 
 def test_docstring_examples():
-    names = {"keras": keras, "ViT": kt.models.ViT, **vars(kt.layers)}
+    names = {"keras": keras, **vars(kt.models), **vars(kt.layers)}
     modules = [importlib.import_module(name) for name in MODULES if not name.endswith("__main__")]
     results = [doctest.testmod(module, extraglobs=names) for module in modules]
     assert sum(result.failed for result in results) == 0

@@ -3,6 +3,7 @@
 import pytest
 
 import keras_transformers as kt
+from tests.helpers import run_python, write_pairs
 
 pytestmark = pytest.mark.slow
 
@@ -27,3 +28,45 @@ def test_dinov2_fine_tunes_and_exports(shared_data, tmp_path):
         overrides=overrides,
     )
     assert tuned.export(tmp_path / "tuned.tflite", precision="float16", data=data)["top1"] > 0.85
+
+
+def test_t5_small_keeps_its_translations_through_both_exports(shared_data, tmp_path):
+    """On the first 300 sentences; docs/benchmarks.md has the commands for all 3,003."""
+    news = shared_data / "wmt-newstest" / "en-de"
+    sides = [
+        (news / f"newstest2014.{x}").read_text("utf-8").split("\n")[:300] for x in ("en", "de")
+    ]
+    data = write_pairs(tmp_path / "news", "test", zip(*sides, strict=True))
+    model = kt.load("google-t5/t5-small", source="en", target="de", max_length=128)
+    model.export(tmp_path / "served")
+    served, own = (m.predict(sides[0][:100]) for m in (kt.load(tmp_path / "served"), model))
+    assert [result["text"] for result in served] == [result["text"] for result in own]
+    report = model.export(tmp_path / "t5.tflite", precision="int8", data=data)
+    assert report["source_bleu"] > 22 and report["bleu"] >= report["source_bleu"] - 0.5
+
+
+PEAK_MEMORY = """
+import resource, sys
+import keras_transformers as kt
+from tests.helpers import run_python, write_pairs
+
+changes = {"training.steps": 10, "training.validations": 1, "model.preset": "transformer_tiny"}
+changes |= {"data.source": "en", "data.target": "de"}
+kt.train("translation/transformer_small", *sys.argv[1:], overrides=changes)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+def test_memory_stays_flat_as_the_corpus_grows(shared_data, tmp_path):
+    peaks = []
+    for times in (1, 10, 40):
+        (data := tmp_path / f"times_{times}").mkdir()
+        for language in ("en", "de"):
+            text = (shared_data / "multi30k" / f"train.{language}").read_bytes()
+            (data / f"train.{language}").write_bytes(text * times)
+            (data / f"val.{language}").write_bytes(text.partition(b"\n")[0])
+        process = run_python("-c", PEAK_MEMORY, data, data / "run")
+        assert process.returncode == 0, process.stderr
+        peaks.append(int(process.stdout))
+    print("Peak memory in kB:", peaks)
+    assert max(peaks) < 1.1 * peaks[0]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from keras_transformers.checkpoints import vit
+from keras_transformers.checkpoints import marian, t5, vit
 from keras_transformers.checkpoints.checkpoint import Checkpoint
 from keras_transformers.checkpoints.hub import download
 from keras_transformers.errors import UserError, listing
@@ -14,6 +14,8 @@ __all__ = ["download", "import_checkpoint", "is_checkpoint"]
 IMPORTERS: dict[str, Callable[[Checkpoint], Task]] = {
     "vit": vit.import_vit,
     "dinov2": vit.import_dinov2,
+    "marian": marian.import_marian,
+    "t5": t5.import_t5,
 }
 
 

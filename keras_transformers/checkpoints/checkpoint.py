@@ -12,7 +12,16 @@ import safetensors
 from keras_transformers.errors import UserError, listing
 from keras_transformers.layers.base import weights_by_path
 from keras_transformers.quiet import log
-from keras_transformers.storage import read_json
+from keras_transformers.storage import read_bytes, read_json
+
+ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "relu": "relu",
+    "silu": "silu",
+    "swish": "silu",
+}
 
 
 class Checkpoint:
@@ -27,6 +36,16 @@ class Checkpoint:
             raise UserError(f"{self.name}: config.json has no {key!r}.")
         return self.config.get(key, default)
 
+    def activation(self, name: str) -> str:
+        if name not in ACTIVATIONS:
+            raise UserError(f"{self.name} has the unsupported activation {name!r}.")
+        return ACTIVATIONS[name]
+
+    def file(self, name: str) -> bytes:
+        if not (self.folder / name).is_file():
+            raise UserError(f"{self.name} has no {name}. Copy it from the model's tokenizer.")
+        return read_bytes(self.folder / name)
+
     def labels(self, count: int) -> list[str]:
         names = self.config.get("id2label") or {}
         return [names.get(str(index), f"LABEL_{index}") for index in range(count)]
@@ -39,12 +58,15 @@ class Checkpoint:
             self.folder.glob("model-*-of-*.safetensors")
         )
         if not paths:
+            parts = "AutoImageProcessor, AutoModelForImageClassification"
+            if self.config.get("is_encoder_decoder"):
+                parts = "AutoTokenizer, AutoModelForSeq2SeqLM"
             raise UserError(
                 f"{self.name} has no model.safetensors. Pickled weights, such as "
                 "pytorch_model.bin, can run code and are never read. If you trust them, convert "
                 "them where transformers and PyTorch are installed, and load that folder:\n"
-                "  from transformers import AutoImageProcessor, AutoModelForImageClassification\n"
-                "  for part in (AutoImageProcessor, AutoModelForImageClassification):\n"
+                f"  from transformers import {parts}\n"
+                f"  for part in ({parts}):\n"
                 f"      part.from_pretrained({self.name!r}).save_pretrained('converted')"
             )
         files = {}
@@ -64,6 +86,19 @@ class Checkpoint:
             raise UserError(f"{self.name} lacks the weight {key}, which its config.json implies.")
         self._used.add(key)
         return self._files[key].get_tensor(key).astype("float32", copy=False)
+
+    def ignore(self, *keys: str) -> None:
+        """Marks weights that are rightly not used."""
+        self._used.update(keys)
+
+    def module(self, ours: str, theirs: str, has_bias: bool = True) -> dict[str, np.ndarray]:
+        """A PyTorch norm, linear layer or convolution, in Keras's layout and under our paths."""
+        weight = self[f"{theirs}.weight"]
+        bias = self[f"{theirs}.bias"] if has_bias else np.zeros(len(weight), "float32")
+        if weight.ndim == 1:
+            return {f"{ours}/scale": weight, f"{ours}/bias": bias}
+        kernel = weight.T if weight.ndim == 2 else weight.transpose(2, 3, 1, 0)
+        return {f"{ours}/kernel": kernel, f"{ours}/bias": bias}
 
     def assign(self, model: keras.Model, values: Mapping[str, np.ndarray]) -> None:
         """Sets every weight of `model` from `values`, which are keyed by path inside the model."""

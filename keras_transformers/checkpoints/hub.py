@@ -6,7 +6,16 @@ from pathlib import Path
 from keras_transformers.errors import UserError
 
 # Never pickles and never code.
-WANTED_FILES = ["config.json", "preprocessor_config.json", "model*.safetensors"]
+WANTED_FILES = [
+    "config.json",
+    "preprocessor_config.json",
+    "model*.safetensors",
+    "tokenizer_config.json",
+    "spiece.model",
+    "source.spm",
+    "target.spm",
+    "vocab.json",
+]
 
 
 def download(hub_id: str) -> Path:

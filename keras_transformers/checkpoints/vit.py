@@ -38,14 +38,6 @@ DINOV2_SWIGLU_NAMES = {
     "feed_forward/output": "mlp.weights_out",
 }
 
-ACTIVATIONS = {
-    "gelu": "gelu",
-    "gelu_new": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "relu": "relu",
-    "silu": "silu",
-    "swish": "silu",
-}
 VIT_PROCESSOR = {"resample": 2, "image_mean": 0.5, "image_std": 0.5}
 DINOV2_PROCESSOR = {
     "resample": 3,
@@ -119,9 +111,7 @@ def _import(
     values["class_position"] = positions[0]
     values["positions/table"] = positions[1:].reshape(*grid, -1)
 
-    activation = checkpoint.setting("hidden_act", "gelu")
-    if activation not in ACTIVATIONS:
-        raise UserError(f"{checkpoint.name} has the unsupported hidden_act {activation!r}.")
+    activation = checkpoint.activation(checkpoint.setting("hidden_act", "gelu"))
     num_classes = len(values.get("head/bias", ()))
     model = ViT(
         patch_size=patch_size,
@@ -135,7 +125,7 @@ def _import(
         representation_dim=len(values.get("representation/bias", ())) or None,
         dropout=checkpoint.setting("hidden_dropout_prob", 0.0),
         attention_dropout=checkpoint.setting("attention_probs_dropout_prob", 0.0),
-        **{"activation": ACTIVATIONS[activation], **options},
+        **{"activation": activation, **options},
     )
     checkpoint.assign(model, values)
     steps = preprocessing_arguments(checkpoint, processor)
@@ -143,16 +133,10 @@ def _import(
 
 
 def _module_weights(checkpoint: Checkpoint, ours: str, theirs: str) -> dict[str, np.ndarray]:
-    """One PyTorch module's weights, in Keras's layout and under our paths."""
     if ours.endswith("layer_scale"):
         return {ours: checkpoint[theirs]}
-    weight = checkpoint[f"{theirs}.weight"]
     is_unbiased = not checkpoint.setting("qkv_bias", True) and ".attention.attention." in theirs
-    bias = np.zeros(len(weight), "float32") if is_unbiased else checkpoint[f"{theirs}.bias"]
-    if weight.ndim == 1:
-        return {f"{ours}/scale": weight, f"{ours}/bias": bias}
-    kernel = weight.T if weight.ndim == 2 else weight.transpose(2, 3, 1, 0)
-    return {f"{ours}/kernel": kernel, f"{ours}/bias": bias}
+    return checkpoint.module(ours, theirs, has_bias=not is_unbiased)
 
 
 def _split_gates(values: dict[str, np.ndarray]) -> None:

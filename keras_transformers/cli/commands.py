@@ -23,11 +23,25 @@ app = typer.Typer(
 
 MODEL_HELP = "A hub id, a checkpoint folder, a run folder, an exported SavedModel or a .tflite."
 Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
-Data = Annotated[Path, typer.Option(help="The data set's folder.")]
+Data = Annotated[Path, typer.Option(help="The data set's folder, or a TSV file.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 LabelMap = Annotated[
     Path | None, typer.Option(help="A JSON object from the data's classes to the model's labels.")
 ]
+Source = Annotated[str | None, typer.Option(metavar="LANGUAGE", help="Translate from this.")]
+Target = Annotated[str | None, typer.Option(metavar="LANGUAGE", help="Translate into this.")]
+Beam = Annotated[int | None, typer.Option(min=1, help="Beam width; 1 is greedy. Defaults to 4.")]
+NBest = Annotated[int | None, typer.Option(min=1, help="Give this many translations, scored.")]
+LengthPenalty = Annotated[
+    float | None, typer.Option(min=0, help="Higher values favour longer translations.")
+]
+Ensemble = Annotated[
+    list[str] | None, typer.Option(metavar="MODEL", help="Translate together with this model.")
+]
+
+
+def _load(model: str, ensemble: list[str] | None, **options: Any) -> "kt.Predictor":
+    return kt.load([model, *(ensemble or [])], **options)
 
 
 def complain(error: UserError) -> None:
@@ -46,23 +60,47 @@ def _report(values: dict[str, Any], as_json: bool) -> None:
 def predict(
     model: Model,
     inputs: Annotated[
-        list[str], typer.Argument(metavar="INPUT...", help="Images, folders or globs.")
-    ],
+        list[str] | None,
+        typer.Argument(
+            metavar="INPUT...",
+            help="Images, folders or globs; or files with a sentence a line, - for standard input.",
+        ),
+    ] = None,
+    text: Annotated[list[str] | None, typer.Option(help="A sentence to translate.")] = None,
     as_json: AsJson = False,
     threshold: Annotated[
         float | None, typer.Option(min=0, max=1, help="Leave out what scores lower.")
     ] = None,
+    source: Source = None,
+    target: Target = None,
+    beam: Beam = None,
+    length_penalty: LengthPenalty = None,
+    ensemble: Ensemble = None,
+    n_best: NBest = None,
 ) -> None:
     """Print one line for each input. A bad input is reported and the rest are still done."""
-    predictor, failed = kt.load(model), False
-    for result in predictor.predict_each(inputs, threshold):
+    if not (inputs or text):
+        raise UserError("Give an INPUT, or a sentence with --text.")
+    predictor = _load(
+        model,
+        ensemble,
+        source=source,
+        target=target,
+        beam_size=beam,
+        length_penalty=length_penalty,
+        n_best=n_best,
+    )
+    task, failed = predictor.task, False
+    for result in predictor.predict_each(
+        task.command_line_inputs(inputs or [], text or []), threshold
+    ):
         if isinstance(result, UserError):
             complain(result)
             failed = True
-        elif as_json:
-            print(json.dumps(result))
+            if task.keeps_lines_aligned:
+                print(json.dumps({"error": str(result)}) if as_json else "")
         else:
-            print(f"{result['input']}: {predictor.task.format_result(result)}")
+            print(json.dumps(result) if as_json else task.format_result(result))
     if failed:
         raise typer.Exit(2)
 
@@ -74,9 +112,17 @@ def evaluate(
     split: Annotated[str | None, typer.Option(help="Defaults to the validation split.")] = None,
     label_map: LabelMap = None,
     as_json: AsJson = False,
+    source: Source = None,
+    target: Target = None,
+    beam: Beam = None,
+    length_penalty: LengthPenalty = None,
+    ensemble: Ensemble = None,
 ) -> None:
     """Score a model on labelled data."""
-    _report(kt.load(model).evaluate(data, split, label_map), as_json)
+    predictor = _load(
+        model, ensemble, source=source, target=target, beam_size=beam, length_penalty=length_penalty
+    )
+    _report(predictor.evaluate(data, split, label_map), as_json)
 
 
 @app.command()
@@ -96,11 +142,22 @@ def train(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change a value: training.batch_size=8."),
     ] = None,
+    source: Source = None,
+    target: Target = None,
 ) -> None:
     """Train by a recipe, and print the run folder."""
     out = out or _new_run_folder(recipe)
     overrides = dict(map(_key_and_value, changes or []))
-    kt.train(recipe, data, out, start_from=start_from, minutes=minutes, overrides=overrides)
+    kt.train(
+        recipe,
+        data,
+        out,
+        start_from=start_from,
+        source=source,
+        target=target,
+        minutes=minutes,
+        overrides=overrides,
+    )
     print(out)
 
 
@@ -133,7 +190,7 @@ def export(
     ] = None,
     label_map: LabelMap = None,
     max_drop: Annotated[
-        float | None, typer.Option(help="The most that the score may fall. Defaults to 0.01.")
+        float | None, typer.Option(help="The most that the score may fall: 0.01, or 0.5 BLEU.")
     ] = None,
     size: Annotated[
         str | None, typer.Option(metavar="HxW", help="The network's input size.")
@@ -145,10 +202,29 @@ def export(
         bool, typer.Option("--xla", help="Compile; the server must enable XLA.")
     ] = False,
     as_json: AsJson = False,
+    source: Source = None,
+    target: Target = None,
+    beam: Beam = None,
+    length_penalty: LengthPenalty = None,
+    ensemble: Ensemble = None,
+    n_best: NBest = None,
+    max_length: Annotated[
+        int | None, typer.Option(help="The most tokens in a sentence. Defaults to the model's.")
+    ] = None,
 ) -> None:
     """Write a SavedModel or a .tflite, if it agrees with the model."""
     sides = None if size is None else _height_and_width(size)
-    report = kt.load(model).export(
+    predictor = _load(
+        model,
+        ensemble,
+        source=source,
+        target=target,
+        beam_size=beam,
+        length_penalty=length_penalty,
+        n_best=n_best,
+        max_length=max_length,
+    )
+    report = predictor.export(
         out,
         format,
         precision,
@@ -173,9 +249,12 @@ def benchmark(
     model: Model,
     batch: Annotated[int, typer.Option(min=1, help="Inputs in a batch.")] = 1,
     as_json: AsJson = False,
+    source: Source = None,
+    target: Target = None,
+    beam: Beam = None,
 ) -> None:
     """Time a model on this machine."""
-    _report(kt.load(model).benchmark(batch), as_json)
+    _report(kt.load(model, source=source, target=target, beam_size=beam).benchmark(batch), as_json)
 
 
 @app.command("list")

@@ -1,11 +1,9 @@
 """The images that users hand to `predict`, in whatever form, as encoded bytes."""
 
-import dataclasses
 import functools
 import glob
 import io
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +11,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from keras_transformers.data.image_folder import images_under, is_visible
+from keras_transformers.data.inputs import Input
 from keras_transformers.errors import UserError
 from keras_transformers.storage import read_bytes, user_path
-
-
-@dataclasses.dataclass(frozen=True)
-class Input:
-    """One input's name, and a function that reads it, so that a large folder is not held whole."""
-
-    name: str
-    read: Callable[[], bytes]
 
 
 def image_inputs(inputs: Any) -> list[Input]:

@@ -26,12 +26,12 @@ def check_export(
     raw = task.sample_inputs(SAMPLES) if examples is None else _some_inputs(examples)
     inputs = task.preprocess(tf.constant(raw))
     outputs = exported.network(inputs)
-    difference = task.disagreement(source.network(inputs), outputs)
+    difference = task.disagreement(inputs, outputs)
     # Written so that NaN fails.
     if not difference <= TOLERANCES[precision]:
         raise UserError(
-            f"Nothing was written: the {precision} export's outputs are {difference:.2%} of their "
-            f"range away from the model's, and the limit is {TOLERANCES[precision]:.2%}."
+            f"Nothing was written: the {precision} export's outputs are {difference:.2%} "
+            f"away from the model's, and the limit is {TOLERANCES[precision]:.2%}."
         )
 
     # The export's own decoding and postprocessing must lead where its network does.

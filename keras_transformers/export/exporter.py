@@ -14,7 +14,6 @@ from keras_transformers.storage import staged
 from keras_transformers.tasks.task import Examples, Task
 
 PRECISIONS = {"saved-model": ("float32", "bfloat16"), "litert": ("float32", "float16", "int8")}
-DEFAULT_MAX_DROP = 0.01
 
 
 def export(
@@ -30,6 +29,8 @@ def export(
     """`Predictor.export` describes the arguments."""
     format = format or ("litert" if out.suffix.lower() == ".tflite" else "saved-model")
     _check_options(format, precision, batch_size, xla)
+    if xla and not task.compiles_with_xla:
+        raise UserError(f"--xla does not apply to {task.kind}.")
     if max_drop is not None and examples is None:
         raise UserError("--max-drop bounds the loss of score on --data, so it needs --data.")
     destination = _litert_path(out) if format == "litert" else _next_version(out)
@@ -43,7 +44,7 @@ def export(
         else:
             write_saved_model(task, draft, precision, xla)
             exported = SavedModelRuntime(draft)
-        max_drop = DEFAULT_MAX_DROP if max_drop is None else max_drop
+        max_drop = task.default_max_drop if max_drop is None else max_drop
         measurements = check_export(KerasRuntime(task), exported, precision, examples, max_drop)
     size = sum(p.stat().st_size for p in (destination, *destination.rglob("*")) if p.is_file())
     facts = {"path": str(destination), "format": format, "precision": precision, "bytes": size}

@@ -11,17 +11,16 @@ from tensorflow.lite.python.convert_phase import ConverterError
 from keras_transformers.errors import UserError, listing
 from keras_transformers.export.saved_model import save_signatures
 from keras_transformers.layers.rows import rank_kept
+from keras_transformers.layers.token_embedding import tables_stored_once
 from keras_transformers.quiet import native_log_hidden
-from keras_transformers.runtimes.litert import SIGNATURE
 from keras_transformers.runtimes.runtime import DESCRIPTION_FILE
 from keras_transformers.storage import versioned_json
-from keras_transformers.tasks import Task
+from keras_transformers.tasks import Task, stored_description
 
 
 def write_litert(task: Task, path: Path, precision: str, batch_size: int) -> None:
-    network = tf.function(lambda inputs: task.network(inputs))
-    with rank_kept():
-        signatures = {SIGNATURE: network.get_concrete_function(task.input_specs(batch_size))}
+    with rank_kept(), tables_stored_once(precision):
+        signatures = task.litert_signatures(batch_size)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder, native_log_hidden():
         save_signatures(task.model, signatures, Path(folder))
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
@@ -37,9 +36,11 @@ def write_litert(task: Task, path: Path, precision: str, batch_size: int) -> Non
             raise UserError(_conversion_failure(str(error))) from error
 
     # A zip archive at the end of the file is LiteRT's own way to attach files to a model.
-    description = {"precision": precision, "task": task.describe()}
+    description = {"precision": precision, "task": stored_description(task)}
     with zipfile.ZipFile(path, "a") as attachments:
         attachments.writestr(DESCRIPTION_FILE, versioned_json("export", description))
+        for name, content in task.files().items():
+            attachments.writestr(name, content)
 
 
 def _conversion_failure(log: str) -> str:

@@ -1,6 +1,7 @@
 """Writes a SavedModel for TensorFlow Serving."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ from keras_transformers.runtimes.saved_model import (
     SERVING_SIGNATURE,
 )
 from keras_transformers.runtimes.stored_models import model_config
-from keras_transformers.storage import versioned_json, write_text
-from keras_transformers.tasks import Task
+from keras_transformers.storage import versioned_json, write_bytes, write_text
+from keras_transformers.tasks import Task, stored_description
 
 
 def write_saved_model(task: Task, folder: Path, precision: str, xla: bool) -> None:
@@ -26,13 +27,22 @@ def write_saved_model(task: Task, folder: Path, precision: str, xla: bool) -> No
             SERVING_SIGNATURE: graphs.serving_graph.get_concrete_function(),
             NETWORK_SIGNATURE: graphs.network_graph.get_concrete_function(),
         }
-    save_signatures(task.model, signatures, folder)
-    description = {"precision": precision, "task": task.describe(), "model": _config(task.model)}
+    save_signatures(task.model, signatures, folder, task.resources())
+    description = {
+        "precision": precision,
+        "task": stored_description(task),
+        "model": _config(task.model),
+    }
     write_text(folder / DESCRIPTION_PATH, versioned_json("export", description))
+    for name, content in task.files().items():
+        write_bytes(folder / DESCRIPTION_PATH.parent / name, content)
 
 
-def save_signatures(model: keras.Model, signatures: dict[str, Any], folder: Path) -> None:
+def save_signatures(
+    model: keras.Model, signatures: dict[str, Any], folder: Path, resources: Sequence[Any] = ()
+) -> None:
     module = tf.Module()
+    module.resources = list(resources)
     # In the order of `model.weights`, which lets a Keras model be rebuilt from the export.
     module.weights = [weight.value for weight in model.weights]
     weights = set(map(id, model.weights))

@@ -1,6 +1,7 @@
 """Runs a task's Keras model, as the same graphs that a SavedModel holds."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -36,3 +37,7 @@ class KerasRuntime:
 
     def keras_task(self) -> Task:
         return self.task
+
+    def configured(self, **options: Any) -> "KerasRuntime":
+        task = self.task.configured(**options)
+        return self if task.describe() == self.task.describe() else KerasRuntime(task)

@@ -1,7 +1,7 @@
 """What every runtime offers, and the work that is the same on all of them."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -10,7 +10,6 @@ from keras_transformers.errors import UserError, all_or_raise
 from keras_transformers.tasks.task import Arrays, Examples, Task, Tensors
 
 DESCRIPTION_FILE = "keras_transformers.json"
-BATCH_SIZE = 8
 
 
 class Runtime(Protocol):
@@ -25,31 +24,44 @@ class Runtime(Protocol):
     def keras_task(self) -> Task:
         """The task with its Keras model, to train or export."""
 
+    def configured(self, **options: Any) -> "Runtime":
+        """A runtime for `task.configured(**options)`."""
+
 
 def to_arrays(tensors: Tensors) -> Arrays:
-    return {name: tensor.numpy() for name, tensor in tensors.items()}
+    return {name: np.asarray(tensor) for name, tensor in tensors.items()}
 
 
 def serve_named(
     runtime: Runtime, names: Sequence[str], raw: Sequence[bytes]
 ) -> list[Arrays | UserError]:
     """Each input's served outputs, or the error that names it. One bad input spoils no other."""
+    results: dict[int, Arrays | UserError] = {}
+    for batch in runtime.task.serving_batches(raw):
+        served = _serve_batch(runtime, [names[i] for i in batch], [raw[i] for i in batch])
+        results |= zip(batch, served, strict=True)
+    return [results[index] for index in range(len(raw))]
+
+
+def _serve_batch(
+    runtime: Runtime, names: Sequence[str], raw: Sequence[bytes]
+) -> list[Arrays | UserError]:
     try:
         served = runtime.serve(raw)
     except tf.errors.InvalidArgumentError:
         if len(raw) > 1:
             pairs = zip(names, raw, strict=True)
-            return [serve_named(runtime, [name], [item])[0] for name, item in pairs]
+            return [_serve_batch(runtime, [name], [item])[0] for name, item in pairs]
         # If a good input fails too, the input was not the cause, and that error is the news.
         runtime.serve(runtime.task.sample_inputs(1))
         return [UserError(f"{names[0]} {runtime.task.unreadable}")]
     return [{key: values[row] for key, values in served.items()} for row in range(len(raw))]
 
 
-def score(runtime: Runtime, examples: Examples) -> dict[str, float]:
+def score(runtime: Runtime, examples: Examples) -> dict[str, Any]:
     """The task's scores on aligned examples, by the same path as a served request."""
     metric = runtime.task.metric()
-    for names, raw, targets in examples.stream().batch(BATCH_SIZE).as_numpy_iterator():
+    for names, raw, targets in examples.stream().batch(runtime.task.read_ahead).as_numpy_iterator():
         names = [name.decode(errors="replace") for name in names]
         rows = all_or_raise(serve_named(runtime, names, raw))
         metric.update(targets, {key: np.stack([row[key] for row in rows]) for key in rows[0]})

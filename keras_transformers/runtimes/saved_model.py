@@ -3,16 +3,19 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import keras
 import tensorflow as tf
 
 from keras_transformers import tasks
 from keras_transformers.errors import UserError
 from keras_transformers.runtimes.inert_graph import check_inert
+from keras_transformers.runtimes.keras_runtime import KerasRuntime
 from keras_transformers.runtimes.precision import TOLERANCES, all_layers
-from keras_transformers.runtimes.runtime import DESCRIPTION_FILE, to_arrays
+from keras_transformers.runtimes.runtime import DESCRIPTION_FILE, Runtime, to_arrays
 from keras_transformers.runtimes.stored_models import model_from_config, rebuilding
-from keras_transformers.storage import read_json
+from keras_transformers.storage import read_bytes, read_json
 from keras_transformers.tasks.task import Arrays, Task, Tensors
 
 SERVING_SIGNATURE = "serving_default"
@@ -43,12 +46,18 @@ class SavedModelRuntime:
                 "so its labels and preprocessing are unknown."
             )
         self._description = read_json(path, "export")
-        self.task = tasks.from_description(self._description.get("task"), path)
+        self.task = self._stored_task()
         check_inert(folder / "saved_model.pb")
         try:
             self._module = tf.saved_model.load(str(folder))
         except (OSError, ValueError, IndexError, tf.errors.OpError) as error:
             raise UserError(f"{folder} is damaged or incomplete: {error}") from error
+
+    def _stored_task(self, model: keras.Model | None = None) -> Task:
+        path = self._folder / DESCRIPTION_PATH
+        return tasks.from_description(
+            self._description.get("task"), path, lambda name: read_bytes(path.parent / name), model
+        )
 
     def serve(self, raw: Sequence[bytes]) -> Arrays:
         inputs = {self.task.input_name: tf.constant(list(raw), tf.string)}
@@ -59,6 +68,12 @@ class SavedModelRuntime:
 
     def keras_task(self) -> Task:
         return self._rebuilt_task
+
+    def configured(self, **options: Any) -> Runtime:
+        if self.task.configured(**options).describe() == self.task.describe():
+            return self
+        # The graph has its options built in, but the model that it was made from has not.
+        return KerasRuntime(self.keras_task().configured(**options))
 
     @functools.cached_property
     def _rebuilt_task(self) -> Task:
@@ -74,10 +89,10 @@ class SavedModelRuntime:
             # `Normalization`, for one, computes with copies of its weights.
             if hasattr(layer, "finalize_state"):
                 layer.finalize_state()
-        task = tasks.from_description(self._description["task"], self._folder, model)
+        task = self._stored_task(model)
 
         inputs = task.preprocess(tf.constant(task.sample_inputs(1)))
-        difference = task.disagreement(self.network(inputs), to_arrays(task.network(inputs)))
+        difference = task.disagreement(inputs, self.network(inputs))
         if not difference <= TOLERANCES[self._description["precision"]]:
             raise UserError(
                 f"{self._folder} can predict, but the Keras model rebuilt from it gives other "

@@ -1,6 +1,5 @@
 """Image classification."""
 
-import copy
 import dataclasses
 import random
 from collections.abc import Sequence
@@ -17,8 +16,10 @@ from keras_transformers.data.augmentation import Augmentation
 from keras_transformers.data.class_names import LabelMap, match_classes
 from keras_transformers.data.decoding import UNREADABLE, decode_image
 from keras_transformers.data.examples import LabelledImages
-from keras_transformers.data.image_inputs import Input, image_inputs, synthetic_images
+from keras_transformers.data.image_inputs import image_inputs, synthetic_images
+from keras_transformers.data.inputs import Input
 from keras_transformers.data.preprocessing import ImagePreprocessing
+from keras_transformers.data.splits import TRAIN
 from keras_transformers.errors import UserError, listing
 from keras_transformers.layers.base import as_pair
 from keras_transformers.losses import SmoothedCrossEntropy
@@ -122,18 +123,17 @@ class Classification(Task):
             )
         return not is_softmax
 
-    def _with(self, **attributes: Any) -> Self:
-        changed = copy.copy(self)
-        vars(changed).update(attributes)
-        return changed
-
     def describe(self) -> dict[str, Any]:
         description = _Description(**{key: getattr(self, key) for key in _Description.model_fields})
         return {"kind": self.kind, **description.model_dump(mode="json")}
 
     @classmethod
     def from_description(
-        cls, description: dict[str, Any], source: object, model: keras.Model | None
+        cls,
+        description: dict[str, Any],
+        files: dict[str, bytes],
+        source: object,
+        model: keras.Model | None,
     ) -> Self:
         stored = dict(_Description.parse(description, source))
         steps = dict(stored.pop("preprocessing"))
@@ -162,7 +162,10 @@ class Classification(Task):
     def as_inputs(self, model_input: tf.Tensor) -> Tensors:
         return {"images": model_input}
 
-    def network(self, inputs: Tensors, training: bool = False) -> Tensors:
+    def network(self, inputs: Tensors) -> Tensors:
+        return self.forward(inputs)
+
+    def forward(self, inputs: Tensors, training: bool = False) -> Tensors:
         """`images` -> `logits`, (batch, classes)."""
         outputs = tf.cast(self.model(inputs["images"], training=training), tf.float32)
         return {"logits": outputs if self.from_logits else tf.math.log(outputs + 1e-7)}
@@ -187,24 +190,28 @@ class Classification(Task):
     def sample_inputs(self, count: int) -> list[bytes]:
         return synthetic_images(count)
 
-    def result(self, served: Arrays, threshold: float | None) -> dict[str, Any]:
+    def result(
+        self, name: str, raw: bytes, served: Arrays, threshold: float | None
+    ) -> dict[str, Any]:
         ranked = zip(served["class_ids"], served["labels"], served["scores"], strict=True)
         return {
+            "input": name,
             "classes": [
                 {"id": int(class_id), "label": label.decode(), "score": float(score)}
                 for class_id, label, score in ranked
                 if threshold is None or score >= threshold
-            ]
+            ],
         }
 
     def format_result(self, result: dict[str, Any]) -> str:
-        return " | ".join(f"{c['label']} {c['score']:.3f}" for c in result["classes"][:3])
+        best = " | ".join(f"{c['label']} {c['score']:.3f}" for c in result["classes"][:3])
+        return f"{result['input']}: {best}"
 
-    def disagreement(self, reference: Arrays, outputs: Arrays) -> float:
+    def disagreement(self, inputs: Tensors, outputs: Arrays) -> float:
+        """As a share of the range of the logits."""
+        both = self.network(inputs)["logits"].numpy(), outputs["logits"]
         # Softmax ignores a shift of all logits, so one should neither count nor widen the range.
-        expected, found = (
-            x["logits"] - x["logits"].mean(axis=1, keepdims=True) for x in (reference, outputs)
-        )
+        expected, found = (logits - logits.mean(axis=1, keepdims=True) for logits in both)
         return float(np.abs(found - expected).max() / max(np.ptp(expected), 1.0))
 
     @classmethod
@@ -214,6 +221,10 @@ class Classification(Task):
     @classmethod
     def read(cls, data: Path, split: str | None) -> LabelledImages:
         return pipeline.read_split(data, split)
+
+    @classmethod
+    def read_for_training(cls, data: Path, settings: ClassificationSettings) -> LabelledImages:
+        return cls.read(data, TRAIN)
 
     def align(self, examples: LabelledImages, label_map: LabelMap | None = None) -> LabelledImages:
         self.check_can_predict()
@@ -253,24 +264,25 @@ class Classification(Task):
         if augmentation is not None and not training:
             raise UserError("`augmentation` applies only with `training=True`.")
         seed = random.randrange(2**30) if seed is None else seed
-        examples = self.read(user_path(data), split or ("train" if training else None))
-        settings = ClassificationSettings(augmentation=augmentation or Augmentation())
+        examples = self.read(user_path(data), split or (TRAIN if training else None))
         aligned = self.align(examples, label_map)
-        return self.batches(aligned, batch_size, settings, seed if training else None)
-
-    def batches(
-        self,
-        examples: LabelledImages,
-        batch_size: int,
-        settings: ClassificationSettings,
-        seed: int | None,
-        repeat: bool = False,
-    ) -> tf.data.Dataset:
-        if seed is None:
-            return pipeline.evaluation_batches(examples, self.preprocessing, batch_size)
+        if not training:
+            return self.validation_batches(aligned, batch_size)
+        augmentation = augmentation or Augmentation()
         return pipeline.training_batches(
-            examples, self.preprocessing, settings.augmentation, batch_size, seed, repeat
+            aligned, self.preprocessing, augmentation, batch_size, seed, repeat=False
         )
+
+    def training_batches(
+        self, examples: LabelledImages, batch_size: int, settings: ClassificationSettings, seed: int
+    ) -> tuple[tf.data.Dataset, float]:
+        batches = pipeline.training_batches(
+            examples, self.preprocessing, settings.augmentation, batch_size, seed, repeat=True
+        )
+        return batches, len(examples) / batch_size
+
+    def validation_batches(self, examples: LabelledImages, batch_size: int) -> tf.data.Dataset:
+        return pipeline.evaluation_batches(examples, self.preprocessing, batch_size)
 
     @classmethod
     def from_preset(
@@ -282,7 +294,7 @@ class Classification(Task):
     ) -> Self:
         size = {"image_size": settings.image_size} if settings.image_size else {}
         model = model_options.new_model(
-            preset, options, num_classes=_count_classes(examples), **size
+            "ViT", preset, options, num_classes=_count_classes(examples), **size
         )
         task = cls(
             model,

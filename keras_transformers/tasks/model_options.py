@@ -9,16 +9,23 @@ from keras_transformers.errors import UserError, suggestion
 from keras_transformers.layers.base import constructor_arguments
 
 
-def new_model(preset: str, options: dict[str, Any], **from_data: Any) -> keras.Model:
-    families = {name: family for family, names in models.PRESETS.items() for name in names}
-    if preset not in families:
-        raise UserError(f"model.preset: no preset {preset!r}. {suggestion(preset, families)}")
-    model_class = getattr(models, families[preset])
+def preset(family: str, name: str) -> dict[str, Any]:
+    """`family` is a model class's name."""
+    presets = models.PRESETS[family]
+    if name not in presets:
+        raise UserError(
+            f"model.preset: no preset {name!r} for this task. {suggestion(name, presets)}"
+        )
+    return presets[name]
+
+
+def new_model(family: str, name: str, options: dict[str, Any], **from_data: Any) -> keras.Model:
+    arguments, model_class = preset(family, name), getattr(models, family)
     _check_names(model_class, options)
     try:
-        return model_class.from_preset(preset, **{**options, **from_data})
+        return model_class(**{**arguments, **options, **from_data})
     except (TypeError, ValueError) as error:
-        raise UserError(f"Cannot build {preset} with model.options {options}: {error}") from error
+        raise UserError(f"Cannot build {name} with model.options {options}: {error}") from error
 
 
 def adapted_model(model: keras.Model, options: dict[str, Any], **from_data: Any) -> keras.Model:
@@ -42,5 +49,5 @@ def _check_names(model_class: type, options: dict[str, Any]) -> None:
     for name in options:
         if name not in known:
             raise UserError(f"model.options: unknown key {name!r}. {suggestion(name, known)}")
-        if name in ("num_classes", "image_size"):
+        if name in ("num_classes", "image_size", "vocabulary_size", "pad_id"):
             raise UserError(f"model.options: {name} comes from the data and the `data` section.")

@@ -1,7 +1,8 @@
 """What the trainer, the runtimes, the exporters and the command line may ask of any task."""
 
 import abc
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self, TypeAlias
 
@@ -10,12 +11,14 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformers.data.class_names import LabelMap
-from keras_transformers.data.image_inputs import Input
-from keras_transformers.errors import UserError
+from keras_transformers.data.inputs import Input
+from keras_transformers.errors import UserError, listing
 from keras_transformers.schema import Settings
 
 Tensors: TypeAlias = dict[str, tf.Tensor]
 Arrays: TypeAlias = dict[str, np.ndarray]
+
+LITERT_SIGNATURE = "serving_default"
 
 
 class Examples(Protocol):
@@ -36,7 +39,26 @@ class Examples(Protocol):
 class Metric(Protocol):
     def update(self, targets: Any, served: Arrays) -> None: ...
 
-    def result(self) -> dict[str, float]: ...
+    def result(self) -> dict[str, Any]:
+        """Scores, and any text that says how they were computed."""
+
+
+class Signature(Protocol):
+    """One signature of a `.tflite`."""
+
+    shapes: dict[str, tuple[int, ...]]
+    """Those of its inputs."""
+
+    def __call__(self, inputs: Arrays) -> Arrays: ...
+
+    def start(self, state: Arrays) -> None:
+        """Sets the inputs. What `state` lacks, whole or at its ends, is zero."""
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """An input as it stands."""
+
+    def advance(self) -> None:
+        """Runs once, and replaces each input with the output of the same name."""
 
 
 class Task(abc.ABC):
@@ -46,16 +68,22 @@ class Task(abc.ABC):
         kind: The task's name in recipes and stored files.
         input_name: The name of the SavedModel's string input.
         main_score: The score that picks the best checkpoint. Higher is better.
-        unreadable: What is wrong with a raw input that `preprocess` fails on.
+        default_max_drop: The most that an export may lower that score.
         settings_type: The schema of a recipe's `data` section.
+        read_ahead: How many inputs `serving_batches` gets to arrange at a time.
+        keeps_lines_aligned: Whether a bad input still has its line in the command line's output.
+        compiles_with_xla: Whether `network` does.
         model: None when the network lives in an export.
     """
 
     kind: ClassVar[str]
     input_name: ClassVar[str]
     main_score: ClassVar[str]
-    unreadable: ClassVar[str]
+    default_max_drop: ClassVar[float] = 0.01
     settings_type: ClassVar[type[Settings]]
+    read_ahead: ClassVar[int] = 8
+    keeps_lines_aligned: ClassVar[bool] = False
+    compiles_with_xla: ClassVar[bool] = True
 
     def __init__(self, model: keras.Model | None) -> None:
         if keras.backend.backend() != "tensorflow":
@@ -65,19 +93,51 @@ class Task(abc.ABC):
             )
         self.model: keras.Model = model
 
+    def _with(self, **attributes: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
+
+    def configured(self, **options: Any) -> Self:
+        """The same model with options that only some tasks have, such as a beam size."""
+        if options:
+            raise UserError(f"{self.kind.capitalize()} has no option {listing(list(options))}.")
+        return self
+
+    def with_ensemble(self, others: Mapping[str, "Task"]) -> Self:
+        """A task whose model pools this one and `others`, which are keyed by name."""
+        raise UserError(f"{self.kind.capitalize()} has no ensembles.")
+
     # Storage
 
     @abc.abstractmethod
     def describe(self) -> dict[str, Any]:
         """Everything but the model, as JSON, with the task's `kind`."""
 
+    def files(self) -> dict[str, bytes]:
+        """What is stored beside the description, such as a vocabulary, by file name."""
+        return {}
+
+    def resources(self) -> list[Any]:
+        """The TensorFlow objects, beyond the model's, that a SavedModel must hold."""
+        return []
+
     @classmethod
     @abc.abstractmethod
     def from_description(
-        cls, description: dict[str, Any], source: object, model: keras.Model | None
+        cls,
+        description: dict[str, Any],
+        files: dict[str, bytes],
+        source: object,
+        model: keras.Model | None,
     ) -> Self: ...
 
     # Serving
+
+    @property
+    @abc.abstractmethod
+    def unreadable(self) -> str:
+        """What is wrong with a raw input that `preprocess` fails on."""
 
     @abc.abstractmethod
     def check_can_predict(self) -> None:
@@ -92,27 +152,52 @@ class Task(abc.ABC):
         """Strings, (batch,) -> the network's inputs."""
 
     @abc.abstractmethod
-    def network(self, inputs: Tensors, training: bool = False) -> Tensors:
-        """Runs the model; the outputs are float32. This part alone goes into a `.tflite`."""
+    def network(self, inputs: Tensors) -> Tensors:
+        """Runs the model, and gives no half floats. This part alone goes into a `.tflite`."""
 
     @abc.abstractmethod
     def postprocess(self, outputs: Tensors) -> Tensors:
         """The network's outputs -> what is served, each with a batch axis."""
 
-    @abc.abstractmethod
+    def litert_signatures(self, batch_size: int) -> dict[str, Any]:
+        """The network as concrete functions of static shapes, by name."""
+        network = tf.function(lambda inputs: self.network(inputs))
+        return {LITERT_SIGNATURE: network.get_concrete_function(self.input_specs(batch_size))}
+
+    def run_litert(self, signatures: Mapping[str, Signature], inputs: Arrays) -> Arrays:
+        """What `network` gives, from those signatures, for a batch of their size."""
+        return signatures[LITERT_SIGNATURE](inputs)
+
+    def litert_takes(self, other: Self) -> bool:
+        """Whether this task's signatures also serve `other`, which came from `configured`."""
+        return other.describe() == self.describe()
+
     def at_size(self, size: tuple[int, int]) -> Self:
-        """The same model, fed inputs of another size."""
+        """The same model, fed images of another size."""
+        raise UserError(f"An image size does not apply to {self.kind}.")
 
     @abc.abstractmethod
-    def inputs(self, inputs: Any) -> list[Input]:
+    def inputs(self, inputs: Any) -> Iterable[Input]:
         """What a user passed to `predict`, one entry for each result."""
+
+    def command_line_inputs(self, names: Sequence[str], texts: Sequence[str]) -> list[Any]:
+        """The command's INPUT arguments and its --text values, as `inputs` takes them."""
+        if texts:
+            raise UserError(f"--text does not apply to {self.kind}.")
+        return list(names)
+
+    def serving_batches(self, raw: Sequence[bytes]) -> Iterable[list[int]]:
+        """The indices of the inputs that are served together."""
+        return [list(range(len(raw)))]
 
     @abc.abstractmethod
     def sample_inputs(self, count: int) -> list[bytes]:
         """Made-up raw inputs, the same each time."""
 
     @abc.abstractmethod
-    def result(self, served: Arrays, threshold: float | None) -> dict[str, Any]:
+    def result(
+        self, name: str, raw: bytes, served: Arrays, threshold: float | None
+    ) -> dict[str, Any]:
         """One example's served outputs -> its line of `predict --json`."""
 
     @abc.abstractmethod
@@ -120,19 +205,22 @@ class Task(abc.ABC):
         """A result as one line for a person."""
 
     @abc.abstractmethod
-    def disagreement(self, reference: Arrays, outputs: Arrays) -> float:
-        """How far a network's outputs are from the reference's, as a share of their range."""
+    def disagreement(self, inputs: Tensors, outputs: Arrays) -> float:
+        """How far an export's `outputs` are from this model's. 1 is as good as unrelated."""
 
     # Data and training
 
-    @classmethod
     @abc.abstractmethod
-    def splits(cls, data: Path) -> list[str]: ...
+    def splits(self, data: Path) -> list[str]: ...
+
+    @abc.abstractmethod
+    def read(self, data: Path, split: str | None) -> Examples:
+        """A split as it is on disk. None means the split to evaluate on."""
 
     @classmethod
     @abc.abstractmethod
-    def read(cls, data: Path, split: str | None) -> Examples:
-        """A split as it is on disk. None means the split to evaluate on."""
+    def read_for_training(cls, data: Path, settings: Any) -> Examples:
+        """The training split, before there is a model."""
 
     @abc.abstractmethod
     def align(self, examples: Any, label_map: LabelMap | None = None) -> Examples:
@@ -150,14 +238,26 @@ class Task(abc.ABC):
         """A task with these weights, changed as far as `examples` and `settings` need."""
 
     @abc.abstractmethod
-    def batches(
-        self, examples: Any, batch_size: int, settings: Any, seed: int | None, repeat: bool = False
-    ) -> tf.data.Dataset:
-        """(model input, targets). With a seed, they are shuffled and augmented for training."""
+    def training_batches(
+        self, examples: Any, batch_size: int, settings: Any, seed: int
+    ) -> tuple[tf.data.Dataset, float]:
+        """Endless shuffled (model input, targets), and the number of them in one pass."""
+
+    @abc.abstractmethod
+    def validation_batches(self, examples: Any, batch_size: int) -> tf.data.Dataset:
+        """One pass of (model input, targets)."""
 
     @abc.abstractmethod
     def as_inputs(self, model_input: Any) -> Tensors:
-        """The first part of a batch, named as `network` takes it."""
+        """The first part of a batch, named as `forward` takes it."""
+
+    @abc.abstractmethod
+    def forward(self, inputs: Tensors, training: bool = False) -> Tensors:
+        """What the loss is computed from, in float32."""
+
+    def validation_outputs(self, inputs: Tensors) -> Tensors:
+        """What both the loss and `postprocess` need."""
+        return self.forward(inputs)
 
     @abc.abstractmethod
     def loss_counts(self, targets: Any) -> Tensors:

@@ -35,12 +35,11 @@ def from_files(task: Task, recipe: Recipe, data: Path, examples: Examples) -> Ru
         log.info("%s has no validation split, so %d examples are held out.", data, len(held_out))
     log.info("Training on %d examples and validating on %d.", len(examples), len(validation))
     size = settings.batch_size
-    return RunData(
-        task.batches(task.align(examples), size, recipe.data, settings.seed, repeat=True),
-        task.batches(task.align(validation), size, recipe.data, seed=None),
-        settings.total_steps(len(examples) / size),
-        held_out,
+    training, per_pass = task.training_batches(
+        task.align(examples), size, recipe.data, settings.seed
     )
+    validation_batches = task.validation_batches(task.align(validation), size)
+    return RunData(training, validation_batches, settings.total_steps(per_pass), held_out)
 
 
 def from_datasets(
@@ -71,8 +70,9 @@ def _check_batches(name: str, dataset: Any, task: Task) -> None:
     spec = getattr(dataset, "element_spec", None)
     if not (isinstance(spec, tuple) and len(spec) == 2):
         raise UserError(f"`{name}` must be a tf.data.Dataset of (inputs, targets) batches.")
-    for key, given in task.as_inputs(spec[0]).items():
-        if not given.shape.is_compatible_with(wanted := task.input_specs(None)[key].shape):
-            raise UserError(f"`{name}` has {key} of shape {given.shape}; the task's are {wanted}.")
+    inputs = task.as_inputs(spec[0])
+    for key, wanted in task.input_specs(None).items():
+        if not (given := inputs[key].shape).is_compatible_with(wanted.shape):
+            raise UserError(f"`{name}` has {key} of shape {given}; the task's are {wanted.shape}.")
     if dataset.cardinality() == 0:
         raise UserError(f"`{name}` is empty.")

@@ -56,6 +56,8 @@ class TrainingSettings(Settings):
     steps: PositiveInt | None = None
     validations: PositiveInt = 10
     validation_share: float = Field(default=0.1, gt=0, lt=1)
+    average_checkpoints: PositiveInt = 1
+    average_share: Fraction = 0.1
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     xla: bool = False
     seed: int = Field(default=0, ge=0, lt=2**30)
@@ -83,7 +85,7 @@ class OptimizerSettings(Settings):
 
 
 class ScheduleSettings(Settings):
-    decay: Literal["cosine", "linear", "constant"] = "cosine"
+    decay: Literal["cosine", "linear", "constant", "inverse_sqrt"] = "cosine"
     warmup_share: Fraction = 0.1
     warmup_steps: NonNegativeInt | None = None
 

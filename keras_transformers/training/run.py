@@ -11,6 +11,7 @@ from keras_transformers.errors import UserError
 from keras_transformers.quiet import log
 from keras_transformers.runtimes.stored_models import model_config, model_from_config
 from keras_transformers.tasks import Task
+from keras_transformers.training.averaging import Averaging
 from keras_transformers.training.data import RunData
 from keras_transformers.training.recipe import Recipe
 from keras_transformers.training.reporting import History, ProgressBar
@@ -49,7 +50,7 @@ def run(
     checkpoints = Checkpoints(folder, task.main_score)
     history = History(schedule, folder.history, folder.tensorboard)
     with ProgressBar(schedule) as bar, _saved_when_cut_short(checkpoints):
-        hooks = [checkpoints, bar, history, *callbacks]
+        hooks = [Averaging(schedule, recipe.training), checkpoints, bar, history, *callbacks]
         periods = recipe.training.validations
         run_loop(task.model, steps, schedule, iter(batches), validation, periods, hooks)
     task.model.load_weights(folder.best)

@@ -11,7 +11,14 @@ import keras
 from keras_transformers import tasks
 from keras_transformers.errors import UserError
 from keras_transformers.runtimes.stored_models import rebuilding
-from keras_transformers.storage import read_json, staged, versioned_json, write_text
+from keras_transformers.storage import (
+    read_bytes,
+    read_json,
+    staged,
+    versioned_json,
+    write_bytes,
+    write_text,
+)
 from keras_transformers.training.held_out import HeldOut
 from keras_transformers.training.recipe import Recipe
 
@@ -43,9 +50,15 @@ class RunFolder:
     def create(
         self, task: tasks.Task, recipe: Recipe, minutes: float | None, held_out: HeldOut
     ) -> None:
-        description = {"task": task.describe(), "minutes": minutes, "held_out": held_out}
+        description = {
+            "task": tasks.stored_description(task),
+            "minutes": minutes,
+            "held_out": held_out,
+        }
         write_text(self.description, versioned_json("run folder", description))
         write_text(self.path / "recipe.yaml", recipe.to_yaml())
+        for name, content in task.files().items():
+            write_bytes(self.path / name, content)
         # Left by a run that saved nothing; its curves would mix with the new ones.
         for events in self.tensorboard.glob("events.out.tfevents.*"):
             events.unlink()
@@ -60,7 +73,12 @@ class RunFolder:
             raise UserError(f"{path} is damaged or incomplete.")
         with rebuilding(path):
             model = keras.saving.load_model(path, compile=False, safe_mode=True)
-        task = tasks.from_description(description.get("task"), self.description, model)
+        task = tasks.from_description(
+            description.get("task"),
+            self.description,
+            lambda name: read_bytes(self.path / name),
+            model,
+        )
         return task, description.get("held_out", {})
 
 

@@ -28,7 +28,7 @@ class Schedule:
         self.minutes = minutes
         self.step = 0
         self.progress = 0.0
-        self._decay = DECAYS[settings.decay]
+        self._decay = settings.decay
         self._warmup = settings.warmup_share
         if settings.warmup_steps is not None and settings.warmup_steps < total_steps:
             self._warmup = settings.warmup_steps / total_steps
@@ -68,8 +68,13 @@ class Schedule:
 
     def rate_factor(self) -> float:
         """The share of the peak learning rate for the next step."""
+        if self._decay == "inverse_sqrt":
+            # Equation 3 of "Attention Is All You Need", whose steps count from 1.
+            at = self.progress if self.minutes else (self.step + 1) / self.total_steps
+            warmup = max(self._warmup, 1 / self.total_steps)
+            return at / warmup if at < warmup else math.sqrt(warmup / at)
         # The middle of the step, so that neither the first nor the last has a rate of zero.
         at = self.progress if self.minutes else (self.step + 0.5) / self.total_steps
         if at < self._warmup:
             return at / self._warmup
-        return self._decay((at - self._warmup) / (1 - self._warmup))
+        return DECAYS[self._decay]((at - self._warmup) / (1 - self._warmup))

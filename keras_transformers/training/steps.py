@@ -1,8 +1,10 @@
 """The graphs of a training run: gradients, the update and validation, on any strategy."""
 
 import collections
+import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -61,11 +63,11 @@ class Steps:
             self.precision = "float32"
         return traced()
 
-    def _network(self, model_input: Any, training: bool = False) -> Tensors:
+    def _run(self, network: Callable[[Tensors], Tensors], model_input: Any) -> Tensors:
         inputs = self._task.as_inputs(model_input)
         first = next(iter(inputs.values()))
         if self._strategy.num_replicas_in_sync == 1 or first.shape[0]:
-            return self._task.network(inputs, training)
+            return network(inputs)
         # A short batch can leave a replica no examples, which some kernels get wrong. It then
         # runs on one blank example, whose outputs are dropped.
         count = tf.shape(first)[0]
@@ -75,7 +77,7 @@ class Steps:
             name: tf.concat([x, tf.zeros(tf.concat([[blanks], tf.shape(x)[1:]], 0), x.dtype)], 0)
             for name, x in inputs.items()
         }
-        return {name: x[:count] for name, x in self._task.network(padded, training).items()}
+        return {name: x[:count] for name, x in network(padded).items()}
 
     def _loss(self, targets: Any, outputs: Tensors, counts: Tensors) -> tf.Tensor:
         sums = self._task.loss_sums(targets, outputs, self._recipe.data)
@@ -86,7 +88,7 @@ class Steps:
         variables = [weight.value for weight in self._optimizer.variables]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
-            outputs = self._network(inputs, training=True)
+            outputs = self._run(functools.partial(self._task.forward, training=True), inputs)
             loss = self._loss(targets, outputs, counts)
             for penalty in self._task.model.losses:
                 loss += tf.cast(penalty, tf.float32) / self._strategy.num_replicas_in_sync
@@ -124,7 +126,9 @@ class Steps:
 
     def _outputs_by_replica(self, batch: Any) -> tuple[tuple[Any, Tensors], ...]:
         inputs, targets = batch
-        outputs = self._strategy.run(self._network, (inputs,))
+        outputs = self._strategy.run(
+            lambda each: self._run(self._task.validation_outputs, each), (inputs,)
+        )
         # Inside a graph, `strategy.gather` gives only the first of several CPU replicas.
         return self._strategy.experimental_local_results((targets, outputs))
 
@@ -144,4 +148,5 @@ class Steps:
             for term, value in self._task.loss_counts(targets).items():
                 counts[term] += float(value)
         loss = sum(sums[term] / max(counts[term], 1.0) for term in sums)
-        return {"loss": loss, **metric.result()}
+        scores = {name: x for name, x in metric.result().items() if not isinstance(x, str)}
+        return {"loss": loss, **scores}

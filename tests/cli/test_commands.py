@@ -1,3 +1,4 @@
+import io
 import json
 import sys
 
@@ -38,6 +39,28 @@ def test_train_export_evaluate_predict_and_benchmark(
     assert [line["input"] for line in lines] == images
     assert [list(line["classes"][0].values())[:2] for line in lines] == [[2, "red"], [0, "blue"]]
     assert json.loads(command("benchmark", "a.tflite", "--batch", "2", "--json")[1])["batch"] == 2
+
+
+def test_translating_files_standard_input_and_text(command, translation_run, tmp_path, monkeypatch):
+    (tmp_path / "a.txt").write_text(f"one two five four\n\n{'one ' * 50}\nfive four three two")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"two one three five\n")))
+    status, out, err = command("predict", translation_run, tmp_path / "a.txt", "-")
+    assert out == "eins zwei fünf vier\n\n\nfünf vier drei zwei\nzwei eins drei fünf\n"
+    assert status == 2 and "a.txt:3 is longer than the 40 tokens" in err
+
+    options = ["--source", "en", "--target", "de", "--beam", "3", "--n-best", "2", "--json"]
+    options += ["--ensemble", translation_run, "--text", "one two five four"]
+    result = json.loads(command("predict", translation_run, *options)[1])
+    assert (result["input"], result["text"]) == ("one two five four", "eins zwei fünf vier")
+    assert len(result["n_best"]) == 2
+    status, out, err = command("predict", translation_run, "one two")
+    assert (status, out) == (2, "") and "--text" in err
+
+
+@pytest.mark.parametrize("option", ["--text", "--source", "--beam"])
+def test_translations_options_are_refused_for_images(command, run_folder, option):
+    status, out, err = command("predict", run_folder, "a.jpg", option, "2")
+    assert (status, out) == (2, "") and "lassification" in err
 
 
 def test_list(command):

@@ -4,8 +4,14 @@ import pytest
 import tensorflow as tf
 
 import keras_transformers as kt
+from keras_transformers.training.averaging import Averaging
 from keras_transformers.training.optimizer import rate_scales
-from keras_transformers.training.recipe import OptimizerSettings, ScheduleSettings, load_recipe
+from keras_transformers.training.recipe import (
+    OptimizerSettings,
+    ScheduleSettings,
+    TrainingSettings,
+    load_recipe,
+)
 from keras_transformers.training.schedule import Schedule
 from keras_transformers.training.steps import Steps
 from tests.helpers import COLOURS, normal, tiny_vit
@@ -21,6 +27,30 @@ def test_the_schedule_is_kerass_cosine_with_warm_up():
         assert schedule.rate_factor() == pytest.approx(float(reference(step + 0.5)), abs=1e-6)
         schedule.advance()
     assert schedule.progress == 1
+
+
+@pytest.mark.parametrize(("size", "width"), [("base", 512), ("big", 1024)])
+def test_the_papers_recipes_follow_its_equation_3(size, width):
+    recipe = load_recipe(f"translation/transformer_{size}_wmt14_en_de")
+    schedule = Schedule(recipe.schedule, recipe.training.steps)
+    for step in range(1, 20_000):
+        rate = recipe.optimizer.learning_rate * schedule.rate_factor()
+        assert abs(rate / (width**-0.5 * min(step**-0.5, step * 4000**-1.5)) - 1) < 1e-4
+        schedule.advance()
+
+
+def test_the_last_checkpoints_are_averaged():
+    model, schedule = (
+        keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]),
+        Schedule(ScheduleSettings(), 20),
+    )
+    averaging = Averaging(schedule, TrainingSettings(average_checkpoints=3, average_share=0.3))
+    averaging.set_model(model)
+    for step in range(1, 21):
+        model.weights[0].assign([[step**2]])
+        schedule.advance()
+        averaging.on_train_batch_end(step)
+    assert model.get_weights()[0].item() == pytest.approx((14**2 + 17**2 + 20**2) / 3)
 
 
 def test_minutes_stretch_the_whole_schedule_from_the_first_step():

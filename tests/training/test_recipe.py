@@ -10,9 +10,11 @@ from tests.helpers import TINY_RECIPE
 @pytest.mark.parametrize("name", kt.list_recipes())
 def test_shipped_recipes_are_valid_and_survive_being_written(name, tmp_path):
     recipe = load_recipe(name)
-    assert recipe.model.checkpoint or recipe.model.preset in PRESETS["ViT"]
+    family = {"classification": "ViT", "translation": "Transformer"}[recipe.task]
+    assert recipe.model.checkpoint or recipe.model.preset in PRESETS[family]
     if recipe.model.preset:
-        assert new_model(recipe.model.preset, {**recipe.model.options, "depth": 1}).built
+        small = {"depth": 1, "width": 48, "hidden_dim": 8}
+        assert new_model(family, recipe.model.preset, {**recipe.model.options, **small}).built
     (tmp_path / "copy.yaml").write_text(recipe.to_yaml())
     assert load_recipe(tmp_path / "copy.yaml") == recipe
 

@@ -1,0 +1,65 @@
+"""The sentences that users hand to `predict`."""
+
+import functools
+import io
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from keras_transformers.data.inputs import Input
+from keras_transformers.data.lines import checked_text, file_lines, stream_lines
+from keras_transformers.errors import UserError
+from keras_transformers.storage import user_path
+
+SAMPLE_SENTENCES = (
+    "A man in a blue shirt is standing on a ladder and cleaning a window.",
+    "Two dogs run through the snow.",
+    "The children are playing with a ball in the park while their parents watch from a bench.",
+    "A woman is reading a book on the train.",
+    "People walk down a busy street in the evening.",
+    "An old man sells fruit at the market.",
+    "Three friends sit at a table outside and drink coffee.",
+    "A little girl in a red dress jumps into the water.",
+)
+
+
+def text_inputs(inputs: Any) -> Iterator[Input]:
+    """One or many of: a sentence as a string, a file as a `Path`, or an open file."""
+    if isinstance(inputs, str | bytes | os.PathLike | io.IOBase):
+        inputs = [inputs]
+    for position, item in enumerate(inputs):
+        if isinstance(item, os.PathLike):
+            yield from _numbered(file_lines(user_path(item)), os.fspath(item))
+        elif isinstance(item, io.IOBase):
+            name = str(getattr(item, "name", f"input {position}"))
+            yield from _numbered(stream_lines(map(_as_bytes, item)), name)
+        elif isinstance(item, str | bytes):
+            yield _line(_as_bytes(item), f"input {position}")
+        else:
+            raise UserError(f"input {position} is a {type(item).__name__}, not text or a Path.")
+
+
+def _as_bytes(text: str | bytes) -> bytes:
+    # Half a surrogate pair goes through, to be refused with the input's name.
+    return text if isinstance(text, bytes) else text.encode(errors="surrogatepass")
+
+
+def _line(line: bytes, name: str) -> Input:
+    return Input(name, functools.partial(checked_text, line, name))
+
+
+def _numbered(lines: Iterable[bytes], name: str) -> Iterator[Input]:
+    try:
+        for number, line in enumerate(lines, start=1):
+            yield _line(line, f"{name}:{number}")
+    except UserError as error:
+        yield Input(name, functools.partial(_raise, error))
+
+
+def _raise(error: UserError) -> bytes:
+    raise error
+
+
+def sample_sentences(count: int) -> list[str]:
+    return list(itertools.islice(itertools.cycle(SAMPLE_SENTENCES), count))

@@ -1,0 +1,417 @@
+"""Translation: text in and text out."""
+
+import io
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import keras
+import numpy as np
+import pydantic
+import tensorflow as tf
+
+from keras_transformers.data import parallel_text
+from keras_transformers.data.class_names import LabelMap
+from keras_transformers.data.inputs import Input
+from keras_transformers.data.parallel_text import ParallelText
+from keras_transformers.data.splits import TRAIN
+from keras_transformers.data.text_inputs import sample_sentences, text_inputs
+from keras_transformers.data.translation import TextEncoding, TokenBatches, shifted_right
+from keras_transformers.data.vocabulary import SpecialIds, Vocabulary
+from keras_transformers.errors import UserError
+from keras_transformers.layers.base import given
+from keras_transformers.losses import TokenCrossEntropy
+from keras_transformers.models import BeamSearch, Ensemble
+from keras_transformers.quiet import log
+from keras_transformers.schema import Settings
+from keras_transformers.storage import user_path
+from keras_transformers.tasks import languages, model_options, search_litert
+from keras_transformers.tasks.bleu import CorpusScores
+from keras_transformers.tasks.languages import Direction
+from keras_transformers.tasks.search_graph import search_in_graph
+from keras_transformers.tasks.task import Arrays, Signature, Task, Tensors
+
+# In a batch that is served: enough for efficient matrix products, and a cache of modest size.
+HYPOTHESES_A_BATCH = 256
+SOURCE_BYTES_A_BATCH = 40_000
+
+
+class TranslationSettings(Settings):
+    """A recipe's `data` section. A starting model brings its own vocabulary."""
+
+    source: str | None = None
+    target: str | None = None
+    vocabulary_size: pydantic.PositiveInt | None = None
+    vocabulary_kind: Literal["bpe", "unigram"] = "bpe"
+    vocabulary_sample: pydantic.PositiveInt = 200_000
+    label_smoothing: float = pydantic.Field(default=0.1, ge=0, lt=1)
+    length_penalty: pydantic.NonNegativeFloat | None = None
+
+
+class Decoding(Settings):
+    """`BeamSearch` describes these."""
+
+    beam_size: int = pydantic.Field(default=4, ge=1, le=HYPOTHESES_A_BATCH)
+    n_best: pydantic.PositiveInt = 1
+    length_penalty: pydantic.NonNegativeFloat = 0.6
+    extra_length: pydantic.NonNegativeInt = 50
+    max_length: int = pydantic.Field(default=256, ge=2)
+
+    @pydantic.model_validator(mode="after")
+    def _beam_holds_the_best(self) -> Self:
+        if self.n_best > self.beam_size:
+            raise ValueError(f"the {self.n_best} best need a beam that wide, not {self.beam_size}.")
+        return self
+
+
+class _Description(Settings):
+    directions: list[Direction] = pydantic.Field(min_length=1)
+    decoding: Decoding
+    special_ids: SpecialIds
+
+
+class Translation(Task):
+    """Gives any Keras translation model this library's data, training, search and export.
+
+    Args:
+        model: Maps (source ids, target ids), each int32 (batch, length), to the logits of each
+            next target token, (batch, length, vocabulary). One that is not a `Transformer` has no
+            cache, and is run whole for each token.
+        vocabulary: For both languages.
+        source, target: The languages, as the data's file names have them.
+        directions: In their place, for a model that has several.
+        **decoding: `beam_size`, `n_best`, `length_penalty`, `extra_length` and `max_length`; see
+            `BeamSearch`. `max_length` also bounds the source, and defaults to the model's.
+    """
+
+    kind = "translation"
+    input_name = "text"
+    main_score = "bleu"
+    default_max_drop = 0.5
+    settings_type = TranslationSettings
+    read_ahead = 4096
+    keeps_lines_aligned = True
+    # The search's state grows, and loses the sentences that are done.
+    compiles_with_xla = False
+
+    def __init__(
+        self,
+        model: keras.Model | None,
+        vocabulary: Vocabulary,
+        source: str | None = None,
+        target: str | None = None,
+        *,
+        directions: Sequence[Direction] = (),
+        **decoding: Any,
+    ) -> None:
+        super().__init__(model)
+        self.vocabulary = vocabulary
+        self.directions = list(directions) or [Direction(source=source, target=target)]
+        own_limit = given(max_length=getattr(model, "max_length", None))
+        self.decoding = Decoding.parse(own_limit | decoding, "Translation")
+        if model is not None:
+            self._check_model()
+
+    def _check_model(self) -> None:
+        pad, size = self.vocabulary.special.pad, getattr(self.model, "vocabulary_size", None)
+        if getattr(self.model, "pad_id", pad) != pad:
+            raise UserError(f"The model's pad_id must be the vocabulary's, {pad}.")
+        if self.decoding.max_length > getattr(self.model, "max_length", sys.maxsize):
+            raise UserError(f"The model takes at most {self.model.max_length} tokens.")
+        if size is None:
+            ids = tf.fill((1, 3), self.vocabulary.special.end)
+            logits = self.model((ids, ids[:, :2]), training=False)
+            if getattr(logits, "shape", ())[:-1] != (1, 2) or hasattr(logits, "_keras_logits"):
+                raise UserError("The model must give logits, (batch, target length, vocabulary).")
+            size = logits.shape[-1]
+        if size < len(self.vocabulary):
+            raise UserError(f"The model has {size} outputs for {len(self.vocabulary)} pieces.")
+
+    @property
+    def direction(self) -> Direction:
+        self.check_can_predict()
+        return self.directions[0]
+
+    @property
+    def encoding(self) -> TextEncoding:
+        return TextEncoding(self.vocabulary, self.direction.prefix, self.decoding.max_length)
+
+    @property
+    def search(self) -> BeamSearch:
+        special = self.vocabulary.special
+        ids = {"start_id": special.start, "end_id": special.end, "pad_id": special.pad}
+        return BeamSearch(self.model, **self.decoding.model_dump(exclude={"n_best"}), **ids)
+
+    def configured(self, **options: Any) -> Self:
+        source, target = options.pop("source", None), options.pop("target", None)
+        if not (directions := languages.matching(self.directions, source, target)):
+            wanted = Direction(source=source, target=target)
+            raise languages.refusal(self.directions, f", and not {wanted}.")
+        if "beam_size" not in options and options.get("n_best", 0) > self.decoding.beam_size:
+            options["beam_size"] = options["n_best"]
+        decoding = Decoding.parse(dict(self.decoding) | options, "Decoding")
+        changed = self._with(directions=directions, decoding=decoding)
+        if self.model is not None and "max_length" in options:
+            changed._check_model()
+        return changed
+
+    def with_ensemble(self, others: Mapping[str, Task]) -> Self:
+        members = [self.model]
+        for name, other in others.items():
+            if other.files() != self.files() or not isinstance(other, Translation):
+                raise UserError(f"{name} has another vocabulary than the first of the ensemble.")
+            if other.directions != self.directions:
+                raise UserError(
+                    f"{name} translates other languages than the first of the ensemble."
+                )
+            members.append(other.model)
+            limit = min(self.decoding.max_length, other.decoding.max_length)
+            self = self.configured(max_length=limit)
+        return self._with(model=Ensemble(members))
+
+    # Storage
+
+    def describe(self) -> dict[str, Any]:
+        description = _Description(
+            directions=self.directions, decoding=self.decoding, special_ids=self.vocabulary.special
+        )
+        return {"kind": self.kind, **description.model_dump(mode="json")}
+
+    def files(self) -> dict[str, bytes]:
+        return self.vocabulary.files()
+
+    def resources(self) -> list[Any]:
+        return self.vocabulary.resources
+
+    @classmethod
+    def from_description(
+        cls,
+        description: dict[str, Any],
+        files: dict[str, bytes],
+        source: object,
+        model: keras.Model | None,
+    ) -> Self:
+        stored = _Description.parse(description, source)
+        vocabulary = Vocabulary.from_files(files, stored.special_ids, source)
+        return cls(model, vocabulary, directions=stored.directions, **dict(stored.decoding))
+
+    # Serving
+
+    @property
+    def unreadable(self) -> str:
+        return (
+            f"is longer than the {self.decoding.max_length} tokens that the model takes. "
+            "Put each sentence on a line of its own."
+        )
+
+    def check_can_predict(self) -> None:
+        if len(self.directions) > 1:
+            raise languages.refusal(self.directions, ". Choose with --source and --target.")
+
+    def input_specs(self, batch_size: int | None) -> dict[str, tf.TensorSpec]:
+        return {"source_ids": tf.TensorSpec((batch_size, None), tf.int32, name="source_ids")}
+
+    def preprocess(self, raw: tf.Tensor) -> Tensors:
+        """Sentences, (batch,) -> padded `source_ids`, (batch, length)."""
+        ids, counts = self.encoding.encode(raw)
+        fits = tf.reduce_all(counts <= self.decoding.max_length)
+        with tf.control_dependencies([tf.Assert(fits, [f"An input {self.unreadable}"])]):
+            return {"source_ids": ids[:, : self.decoding.max_length]}
+
+    def network(self, inputs: Tensors) -> Tensors:
+        """`source_ids` -> `target_ids`, (batch, n_best, room), their `lengths` and `scores`."""
+        return search_in_graph(self.search, inputs["source_ids"], self.decoding.n_best)
+
+    def postprocess(self, outputs: Tensors) -> Tensors:
+        """-> `text`, `score` and `truncated`, each (batch,); and for the n best, (batch, n)."""
+        ids, lengths = outputs["target_ids"], outputs["lengths"]
+        last = tf.gather(ids, tf.maximum(lengths - 1, 0), batch_dims=2)
+        ranked = {
+            "text": self.vocabulary.decode(ids, lengths),
+            "score": outputs["scores"],
+            "truncated": (lengths > 0) & (last != self.vocabulary.special.end),
+        }
+        served = {name: values[:, 0] for name, values in ranked.items()}
+        if self.decoding.n_best > 1:
+            served |= {f"n_best_{name}": values for name, values in ranked.items()}
+        return served
+
+    def litert_signatures(self, batch_size: int) -> dict[str, Any]:
+        return search_litert.signatures(self.search, batch_size)
+
+    def run_litert(self, signatures: Mapping[str, Signature], inputs: Arrays) -> Arrays:
+        source_ids = inputs["source_ids"]
+        return search_litert.run(signatures, self.search, source_ids, self.decoding.n_best)
+
+    def litert_takes(self, other: Self) -> bool:
+        narrowed = {"beam_size": min(self.decoding.beam_size, other.decoding.beam_size)}
+        return other.decoding == self.decoding.model_copy(
+            update=narrowed | {"n_best": other.decoding.n_best}
+        )
+
+    def inputs(self, inputs: Any) -> Iterator[Input]:
+        return text_inputs(inputs)
+
+    def command_line_inputs(self, names: Sequence[str], texts: Sequence[str]) -> list[Any]:
+        for name in names:
+            if name != "-" and not os.path.exists(os.path.expanduser(name)):  # noqa: PTH110, PTH111
+                raise UserError(f"{name} does not exist. Give a sentence itself with --text.")
+        files = [sys.stdin.buffer if name == "-" else Path(name) for name in names]
+        return [*files, *(io.BytesIO(os.fsencode(text) or b"\n") for text in texts)]
+
+    def serving_batches(self, raw: Sequence[bytes]) -> Iterator[list[int]]:
+        """Longest first, so that a batch has little padding and finishes together."""
+        order = sorted(range(len(raw)), key=lambda index: -len(raw[index]))
+        while order:
+            by_size = SOURCE_BYTES_A_BATCH // (len(raw[order[0]]) + 1)
+            count = max(min(HYPOTHESES_A_BATCH, by_size) // self.decoding.beam_size, 1)
+            yield order[:count]
+            order = order[count:]
+
+    def sample_inputs(self, count: int) -> list[bytes]:
+        # A piece spells a byte at least; one more may start the text, and one ends it.
+        room = max(self.decoding.max_length - len(self.direction.prefix) - 2, 0)
+        return [sentence.encode()[:room] for sentence in sample_sentences(count)]
+
+    def result(
+        self, name: str, raw: bytes, served: Arrays, threshold: float | None
+    ) -> dict[str, Any]:
+        if threshold is not None:
+            raise UserError("A threshold does not apply to translation.")
+
+        def entry(text: Any, score: Any, truncated: Any) -> dict[str, Any]:
+            return {"text": text.decode(), "score": float(score), "truncated": bool(truncated)}
+
+        fields = ("text", "score", "truncated")
+        result = {"input": raw.decode(), **entry(*(served[field] for field in fields))}
+        if self.decoding.n_best > 1:
+            ranked = zip(*(served[f"n_best_{field}"] for field in fields), strict=True)
+            result["n_best"] = [entry(*values) for values in ranked]
+        if result["truncated"]:
+            log.warning("%s: the translation hit the length limit and is cut off.", name)
+        return result
+
+    def format_result(self, result: dict[str, Any]) -> str:
+        ranked = (f"{each['score']:.4f}\t{each['text']}" for each in result.get("n_best", ()))
+        return "\t".join(ranked) or result["text"]
+
+    def disagreement(self, inputs: Tensors, outputs: Arrays) -> float:
+        """In log probability a token, of the translations that were found.
+
+        Rounding may send a search down another path, so the paths themselves are not compared.
+        """
+        lengths = outputs["lengths"][:, 0]
+        ids = tf.constant(outputs["target_ids"][:, 0, : max(lengths.max(), 1)])
+        target_ids = shifted_right(ids, self.vocabulary.special.start)
+        logits = self.forward(self.as_inputs((inputs["source_ids"], target_ids)))["logits"]
+        by_token = tf.gather(tf.nn.log_softmax(logits), ids, batch_dims=2).numpy()
+        expected = by_token.sum(axis=1, where=np.arange(ids.shape[1]) < lengths[:, None])
+        found = outputs["scores"][:, 0] * self.search.penalty(lengths)
+        return float(np.abs(found - expected).sum() / max(lengths.sum(), 1))
+
+    # Data and training
+
+    def splits(self, data: Path) -> list[str]:
+        return list(parallel_text.find_splits(data, self.direction.source, self.direction.target))
+
+    def read(self, data: Path, split: str | None) -> ParallelText:
+        return parallel_text.read_split(data, split, self.direction.source, self.direction.target)
+
+    @classmethod
+    def read_for_training(cls, data: Path, settings: TranslationSettings) -> ParallelText:
+        return parallel_text.read_split(data, TRAIN, settings.source, settings.target)
+
+    def align(self, examples: ParallelText, label_map: LabelMap | None = None) -> ParallelText:
+        if label_map is not None:
+            raise UserError("A label map does not apply to translation.")
+        return examples
+
+    def dataset(
+        self,
+        data: str | Path,
+        split: str | None = None,
+        batch_size: int = 2048,
+        training: bool = False,
+        *,
+        seed: int = 0,
+    ) -> tf.data.Dataset:
+        """One pass of ((source ids, target ids), next ids) batches, for `fit` and `evaluate`.
+
+        Args:
+            data: A folder of `<split>.<language>` or `<split>.tsv` files, or one TSV.
+            split: Defaults to "train" for training, and otherwise to the validation split.
+            batch_size: Tokens on each side of a batch, padding included.
+            training: Shuffle by `seed`, differently in each pass.
+        """
+        examples = self.read(user_path(data), split or (TRAIN if training else None))
+        return TokenBatches(examples, self.encoding, batch_size).dataset(seed if training else None)
+
+    def training_batches(
+        self, examples: ParallelText, batch_size: int, settings: TranslationSettings, seed: int
+    ) -> tuple[tf.data.Dataset, float]:
+        batches = TokenBatches(examples, self.encoding, batch_size)
+        return batches.dataset(seed, repeat=True), len(batches)
+
+    def validation_batches(self, examples: ParallelText, batch_size: int) -> tf.data.Dataset:
+        return TokenBatches(examples, self.encoding, batch_size).dataset(None)
+
+    @classmethod
+    def from_preset(
+        cls,
+        preset: str,
+        options: dict[str, Any],
+        examples: ParallelText,
+        settings: TranslationSettings,
+    ) -> Self:
+        usual_size = model_options.preset("Transformer", preset)["vocabulary_size"]
+        size = settings.vocabulary_size or usual_size
+        sentences = examples.sample(settings.vocabulary_sample)
+        vocabulary = Vocabulary.learn(sentences, size, settings.vocabulary_kind)
+        log.info("Learnt a vocabulary of %d pieces.", len(vocabulary))
+        model = model_options.new_model(
+            "Transformer", preset, options, vocabulary_size=len(vocabulary)
+        )
+        return cls(model, vocabulary, settings.source, settings.target)._decoding_by(settings)
+
+    def for_fine_tuning(
+        self, options: dict[str, Any], examples: ParallelText, settings: TranslationSettings
+    ) -> Self:
+        source, target = settings.source, settings.target
+        directions = languages.matching(self.directions, source, target)
+        if not directions:
+            directions = [Direction(source=source, target=target)]
+            log.warning("The model has not learnt %s; it is taught that now.", directions[0])
+        model = model_options.adapted_model(self.model, options)
+        limit = {"max_length": options["max_length"]} if "max_length" in options else {}
+        task = self._with(model=model, directions=directions).configured(**limit)
+        return task._decoding_by(settings)
+
+    def _decoding_by(self, settings: TranslationSettings) -> Self:
+        return self.configured(**settings.model_dump(include={"length_penalty"}, exclude_none=True))
+
+    def as_inputs(self, model_input: Any) -> Tensors:
+        source_ids, target_ids = model_input
+        return {"source_ids": source_ids, "target_ids": target_ids}
+
+    def forward(self, inputs: Tensors, training: bool = False) -> Tensors:
+        """`source_ids` and `target_ids` -> `logits`, (batch, length, vocabulary)."""
+        logits = self.model((inputs["source_ids"], inputs["target_ids"]), training=training)
+        return {"logits": tf.cast(logits, tf.float32)}
+
+    def validation_outputs(self, inputs: Tensors) -> Tensors:
+        return self.forward(inputs) | self.network(inputs)
+
+    def loss_counts(self, targets: tf.Tensor) -> Tensors:
+        is_token = targets != self.vocabulary.special.pad
+        return {"cross_entropy": tf.reduce_sum(tf.cast(is_token, tf.float32))}
+
+    def loss_sums(
+        self, targets: tf.Tensor, outputs: Tensors, settings: TranslationSettings
+    ) -> Tensors:
+        loss = TokenCrossEntropy(settings.label_smoothing, self.vocabulary.special.pad)
+        return {"cross_entropy": tf.reduce_sum(loss.by_token(targets, outputs["logits"]))}
+
+    def metric(self) -> CorpusScores:
+        return CorpusScores(self.direction.target, self.vocabulary.decode)

@@ -1,0 +1,27 @@
+# Train a small Transformer from nothing on your own sentence pairs.
+#   keras-transformers train translation/transformer_small --data corpus/ --source en --target de
+# docs/benchmarks.md gives its length and score.
+format_version: 1
+task: translation
+model:
+  preset: transformer_small
+  options:
+    # It learns much faster than the paper's post-norm in a short run.
+    norm_first: true
+data:
+  label_smoothing: 0.1
+training:
+  batch_size: 1536
+  epochs: 12
+  min_steps: 1000
+  validations: 2
+  average_checkpoints: 5
+  average_share: 0.1
+optimizer:
+  learning_rate: 2e-3
+  betas: [0.9, 0.98]
+  epsilon: 1e-9
+  clip_norm: 1.0
+schedule:
+  decay: linear
+  warmup_share: 0.15
