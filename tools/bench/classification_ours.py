@@ -1,9 +1,9 @@
-"""Our contestants."""
+"""Our contestants in classification."""
 
 from pathlib import Path
 
 import numpy as np
-from worker import HUB_ID, Work, arguments, serve
+from classification_worker import HUB_ID, Work, arguments, serve
 
 import keras_transformers as kt
 

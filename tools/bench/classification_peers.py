@@ -1,11 +1,11 @@
-"""The peers' contestants, which run in the peers' environment."""
+"""The peers' contestants in classification, which run in the peers' environment."""
 
 from pathlib import Path
 
 import torch
+from classification_worker import HUB_ID, Work, arguments, serve
 from PIL import Image
 from transformers import AutoImageProcessor, ViTForImageClassification
-from worker import HUB_ID, Work, arguments, serve
 
 PROCESSOR = AutoImageProcessor.from_pretrained(HUB_ID)
 
