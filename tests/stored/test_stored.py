@@ -41,3 +41,10 @@ def test_every_layer_computes_what_it_did(folder):
 def test_the_recipe_reads_and_the_newest_version_has_a_sample(folder):
     assert load_recipe(folder / "run/recipe.yaml").training.steps == 30
     assert FOLDERS[-1].name == f"v{max(FORMAT_VERSIONS.values())}"
+
+
+@pytest.mark.parametrize("name", ["run", "served", "model.tflite"])
+def test_translators_translate_as_they_did(folder, name):
+    stored = expected(folder / "translation")
+    (result,) = kt.load(folder / "translation" / name).predict(stored["input"])
+    assert result == stored | {"score": pytest.approx(stored["score"], abs=1e-4)}
