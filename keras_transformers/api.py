@@ -15,6 +15,7 @@ from keras_transformers.errors import UserError
 from keras_transformers.layers.base import given
 from keras_transformers.models import PRESETS
 from keras_transformers.predictor import Predictor
+from keras_transformers.quiet import log
 from keras_transformers.runtimes import KerasRuntime, LiteRTRuntime, SavedModelRuntime
 from keras_transformers.runtimes.saved_model import newest_version
 from keras_transformers.storage import user_path
@@ -29,7 +30,7 @@ HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 KINDS = "a hub id, a checkpoint folder, a run folder, an exported SavedModel or a .tflite"
 
 
-Loadable = str | os.PathLike[str] | Task
+Loadable = str | os.PathLike[str] | Task | Predictor
 
 
 def load(model: Loadable | Sequence[Loadable], **options: Any) -> Predictor:
@@ -45,10 +46,16 @@ def load(model: Loadable | Sequence[Loadable], **options: Any) -> Predictor:
         return first
     tasks = [other.runtime.keras_task() for other in others]
     names = [f"Model {place}, {name}," for place, name in enumerate(models[1:], start=2)]
-    return _open(first.runtime.keras_task().with_ensemble(dict(zip(names, tasks, strict=True))))
+    ensemble = first.runtime.keras_task().with_ensemble(dict(zip(names, tasks, strict=True)))
+    if any(other.held_out != first.held_out for other in others):
+        log.warning("These models held out different examples. Evaluate on data that none saw.")
+        return Predictor(KerasRuntime(ensemble))
+    return Predictor(KerasRuntime(ensemble), first.held_out)
 
 
 def _open(model: Any) -> Predictor:
+    if isinstance(model, Predictor):
+        return model
     if isinstance(model, Task):
         return Predictor(KerasRuntime(model))
     if not isinstance(model, str | os.PathLike):
@@ -118,7 +125,7 @@ def train(
     if task is not None and start_from is not None:
         raise UserError("Give `task` or `start_from`, not both.")
     if task is not None:
-        task = _for_recipe(task, settings, "The task").configured(**languages)
+        task = _for_recipe(task, settings, "The task").following(settings.data)
     folder = RunFolder(user_path(out))
     folder.check_free()
     strategy = strategy or tf.distribute.get_strategy()
@@ -134,9 +141,8 @@ def train(
         if validation_data is not None:
             raise UserError("`validation_data` goes with batches; a path brings its own splits.")
         if task is None:
-            examples = TASKS[settings.task].read_for_training(user_path(data), settings.data)
             with strategy.scope():
-                task = _starting_task(settings, examples)
+                task, examples = _starting_task(settings, user_path(data))
         else:
             examples = task.read(user_path(data), TRAIN)
         batches = run_data.from_files(task, settings, user_path(data), examples)
@@ -145,14 +151,20 @@ def train(
     return Predictor(KerasRuntime(task), batches.held_out)
 
 
-def _starting_task(recipe: Recipe, examples: Examples) -> Task:
-    model = recipe.model
+def _starting_task(recipe: Recipe, data: Path) -> tuple[Task, Examples]:
+    """And the examples to train it on."""
+    model, kind = recipe.model, TASKS[recipe.task]
+    if not data.exists():
+        raise UserError(f"{data} does not exist.")
     if model.checkpoint:
         task = _for_recipe(load(model.checkpoint).runtime.keras_task(), recipe, model.checkpoint)
-        return task.for_fine_tuning(model.options, examples, recipe.data)
+        settings = task.completed(recipe.data)
+        examples = kind.read_for_training(data, settings)
+        return task.for_fine_tuning(model.options, examples, settings), examples
     if model.preset is None:
         raise UserError("The recipe needs model.checkpoint or model.preset; or pass --from.")
-    return TASKS[recipe.task].from_preset(model.preset, model.options, examples, recipe.data)
+    examples = kind.read_for_training(data, recipe.data)
+    return kind.from_preset(model.preset, model.options, examples, recipe.data), examples
 
 
 def _for_recipe(task: Task, recipe: Recipe, name: str) -> Task:

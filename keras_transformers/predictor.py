@@ -1,6 +1,5 @@
 """A model of any kind, ready to use."""
 
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import keras
 
 from keras_transformers.benchmark import benchmark
 from keras_transformers.data.class_names import LabelMap
-from keras_transformers.data.inputs import Input
+from keras_transformers.data.inputs import Input, windows
 from keras_transformers.data.splits import TRAIN, UNSPLIT, VALIDATION, find_split
 from keras_transformers.errors import UserError, all_or_raise
 from keras_transformers.export import export
@@ -25,7 +24,7 @@ class Predictor:
 
     def __init__(self, runtime: Runtime, held: held_out.HeldOut | None = None) -> None:
         self.runtime = runtime
-        self._held_out = held
+        self.held_out = held
         self._variants: dict[str, Predictor] = {}
 
     @property
@@ -46,7 +45,7 @@ class Predictor:
         options = {name: value for name, value in options.items() if value is not None}
         # Each is kept, since a new one has to trace its graph.
         if options and (key := repr(options)) not in self._variants:
-            self._variants[key] = Predictor(self.runtime.configured(**options), self._held_out)
+            self._variants[key] = Predictor(self.runtime.configured(**options), self.held_out)
         return self._variants[key] if options else self
 
     def predict(
@@ -68,8 +67,7 @@ class Predictor:
     ) -> Iterator[dict[str, Any] | UserError]:
         """As `predict`, but streaming, and a bad input yields its error and stops nothing."""
         self.task.check_can_predict()
-        found = iter(self.task.inputs(inputs))
-        while batch := list(itertools.islice(found, self.task.read_ahead)):
+        for batch in windows(self.task.inputs(inputs), self.task.read_ahead):
             contents = [_content(item) for item in batch]
             pairs = [
                 (i.name, c) for i, c in zip(batch, contents, strict=True) if isinstance(c, bytes)
@@ -100,8 +98,8 @@ class Predictor:
         splits = self.task.splits(data)
         wants_validation = split is None or find_split(split, [VALIDATION]) is not None
         has_train, has_validation = (find_split(s, splits) is not None for s in (TRAIN, VALIDATION))
-        if self._held_out and wants_validation and has_train and not has_validation:
-            held = held_out.find(self._held_out, self.task.read(data, TRAIN))
+        if self.held_out and wants_validation and has_train and not has_validation:
+            held = held_out.find(self.held_out, self.task.read(data, TRAIN))
             if held is not None:
                 log.info("Scoring %d examples that the run held out of %s.", len(held), data)
                 return self.task.align(held, label_map)

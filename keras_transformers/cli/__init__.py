@@ -1,5 +1,6 @@
 """The `keras-transformers` command."""
 
+import io
 import sys
 
 from keras_transformers.cli.commands import app, complain
@@ -7,6 +8,9 @@ from keras_transformers.errors import UserError
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Whatever the locale, since what `predict` prints is read as UTF-8 by `evaluate`.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         app(prog_name="keras-transformers")
     except UserError as error:

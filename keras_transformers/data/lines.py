@@ -34,3 +34,10 @@ def checked_text(line: bytes, name: str) -> bytes:
     if b"\0" in line:
         raise UserError(f"{name} holds zero bytes, as UTF-16 does. Save the file as UTF-8.")
     return line
+
+
+def checked_line_count(path: Path) -> int:
+    count = 0
+    for count, line in enumerate(file_lines(path), start=1):
+        checked_text(line, f"{path}:{count}")
+    return count

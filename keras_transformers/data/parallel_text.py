@@ -9,9 +9,10 @@ from typing import Self
 
 import tensorflow as tf
 
-from keras_transformers.data.corpus_files import Table, TwoFiles, find_corpora
-from keras_transformers.data.splits import UNSPLIT, choose_split, split_word
-from keras_transformers.errors import UserError
+from keras_transformers.data.corpus_files import TwoFiles, find_corpora
+from keras_transformers.data.splits import ALIASES, UNSPLIT, choose_split, split_word
+from keras_transformers.data.tables import Table
+from keras_transformers.errors import UserError, listing
 
 Row = tuple[str, bytes, bytes]
 """A pair's name, its source and its target."""
@@ -89,19 +90,34 @@ class ParallelText:
         return rows if shuffle_seed is None else rows.shuffle(SHUFFLE_BUFFER, shuffle_seed)
 
 
-def find_splits(data: Path, source: str | None, target: str | None) -> dict[str, TwoFiles | Table]:
-    corpora = find_corpora(data, source, target)
-    (name, files), *others = corpora.items()
-    return corpora if others or (data.is_dir() and split_word(name)) else {UNSPLIT: files}
+def split_names(data: Path, source: str | None, target: str | None) -> list[str]:
+    return _as_splits(data, list(find_corpora(data, source, target)))
+
+
+def _as_splits(data: Path, names: list[str]) -> list[str]:
+    """One file, or one corpus whose name is no split's, is data without splits."""
+    return names if len(names) > 1 or (data.is_dir() and split_word(names[0])) else [UNSPLIT]
 
 
 def read_split(
     data: Path, split: str | None, source: str | None, target: str | None
 ) -> ParallelText:
-    files = find_corpora(data, source, target).get(split or "")
-    if files is None:
-        splits = find_splits(data, source, target)
-        files = splits[choose_split(split, splits, data)]
+    corpora = find_corpora(data, source, target)
+    name = split if split in corpora else _by_role(data, split, list(corpora))
+    files = corpora[name]
     if not (total := files.checked_count()):
         raise UserError(f"{files.path} is empty.")
     return ParallelText(files, total)
+
+
+def _by_role(data: Path, split: str | None, names: list[str]) -> str:
+    chosen = choose_split(split, _as_splits(data, names), data)
+    if chosen == UNSPLIT:
+        return names[0]
+    role = ALIASES[split_word(chosen) or ""]
+    alike = sorted(name for name in names if ALIASES.get(split_word(name) or "") == role)
+    if len(alike) > 1 and chosen.lower() not in ALIASES:
+        raise UserError(
+            f"{data} has several {role} splits, {listing(alike)}. Join them, or name one."
+        )
+    return chosen

@@ -1,11 +1,12 @@
 """The sentences that users hand to `predict`."""
 
 import functools
-import io
 import itertools
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
+
+import numpy as np
 
 from keras_transformers.data.inputs import Input
 from keras_transformers.data.lines import checked_text, file_lines, stream_lines
@@ -26,14 +27,14 @@ SAMPLE_SENTENCES = (
 
 def text_inputs(inputs: Any) -> Iterator[Input]:
     """One or many of: a sentence as a string, a file as a `Path`, or an open file."""
-    if isinstance(inputs, str | bytes | os.PathLike | io.IOBase):
-        inputs = [inputs]
-    for position, item in enumerate(inputs):
+    is_one = isinstance(inputs, str | bytes | os.PathLike) or hasattr(inputs, "readline")
+    for position, item in enumerate([inputs] if is_one or not np.iterable(inputs) else inputs):
         if isinstance(item, os.PathLike):
             yield from _numbered(file_lines(user_path(item)), os.fspath(item))
-        elif isinstance(item, io.IOBase):
+        elif hasattr(item, "readline"):
             name = str(getattr(item, "name", f"input {position}"))
-            yield from _numbered(stream_lines(map(_as_bytes, item)), name)
+            lines = stream_lines(map(_as_bytes, item))
+            yield from _numbered(lines, name, is_awaited=item.isatty())
         elif isinstance(item, str | bytes):
             yield _line(_as_bytes(item), f"input {position}")
         else:
@@ -45,16 +46,18 @@ def _as_bytes(text: str | bytes) -> bytes:
     return text if isinstance(text, bytes) else text.encode(errors="surrogatepass")
 
 
-def _line(line: bytes, name: str) -> Input:
-    return Input(name, functools.partial(checked_text, line, name))
+def _line(line: bytes, name: str, is_awaited: bool = False) -> Input:
+    return Input(name, functools.partial(checked_text, line, name), is_awaited)
 
 
-def _numbered(lines: Iterable[bytes], name: str) -> Iterator[Input]:
+def _numbered(lines: Iterable[bytes], name: str, is_awaited: bool = False) -> Iterator[Input]:
     try:
         for number, line in enumerate(lines, start=1):
-            yield _line(line, f"{name}:{number}")
+            yield _line(line, f"{name}:{number}", is_awaited)
     except UserError as error:
         yield Input(name, functools.partial(_raise, error))
+    except UnicodeDecodeError as error:
+        yield Input(name, functools.partial(_raise, UserError(f"Cannot read {name}: {error}")))
 
 
 def _raise(error: UserError) -> bytes:

@@ -14,6 +14,7 @@ from keras_transformers.quiet import log
 
 # Each is at most a third above the last, so that little of a batch is padding.
 PADDED_LENGTHS = (8, 12, *(n << shift for shift in range(10) for n in (16, 20, 24)))
+MOST_UNKNOWN = 0.01
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,25 +70,30 @@ class TokenBatches:
         """The number of usable pairs of each length."""
         limit, location = self._encoding.max_length, self._pairs.location
         counts = np.zeros(limit + 2, int)
-        for _, _, lengths in self._encoded(None):
+        special, tokens, unknown = self._encoding.vocabulary.special, 0, 0
+        for _, target, lengths in self._encoded(None).as_numpy_iterator():
+            tokens += int((target != special.pad).sum())
+            unknown += int((target == special.unknown).sum())
             counts += np.bincount(lengths, minlength=limit + 2)
         unusable = f"{counts[0]} pair(s) with a blank side and {counts[-1]} of over {limit} tokens"
         if not counts[1:-1].any():
-            raise UserError(f"{location} has only {unusable}.")
+            raise UserError(f"The pairs taken from {location} are unusable: {unusable}.")
         if counts[0] or counts[-1]:
             log.warning("%s: left out %s.", location, unusable)
+        _check_coverage(location, unknown / tokens)
         counts[0] = 0
         return counts[:-1]
 
     def _choose_buckets(self, counts: np.ndarray) -> dict[int, int]:
-        """Each padded length and its number of pairs. A rare length takes in shorter pairs."""
+        """Each padded length and its number of pairs. Rare lengths share the longest's."""
         limit = self._encoding.max_length
         edges = [0, *(length for length in PADDED_LENGTHS if length < limit), limit]
         buckets: dict[int, int] = {}
         for shorter, length in reversed(list(itertools.pairwise(edges))):
             last = min(buckets, default=None)
             if count := int(counts[shorter + 1 : length + 1].sum()):
-                into = last if last and buckets[last] < self._rows(last) else length
+                is_rare = count < self._rows(length)
+                into = last if is_rare and last and buckets[last] < self._rows(last) else length
                 buckets[into] = buckets.get(into, 0) + count
         return dict(sorted(buckets.items()))
 
@@ -109,6 +115,17 @@ class TokenBatches:
         return batches.map(
             lambda source, target, _: ((source, shifted_right(target, special.start)), target)
         ).prefetch(2)
+
+
+def _check_coverage(location: object, unknown_share: float) -> None:
+    message = (
+        f"{location}: the model's vocabulary lacks the characters of {unknown_share:.2%} of the "
+        "target tokens, so it can never write them."
+    )
+    if unknown_share > MOST_UNKNOWN:
+        raise UserError(f"{message} Start from a model for this language, or from a preset.")
+    if unknown_share:
+        log.warning(message)
 
 
 def shifted_right(ids: tf.Tensor, start_id: int) -> tf.Tensor:

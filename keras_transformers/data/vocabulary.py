@@ -7,7 +7,11 @@ import functools
 import io
 import json
 import os
+import sys
+import tempfile
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import tensorflow as tf
@@ -70,11 +74,15 @@ class Vocabulary:
     def learn(cls, sentences: Iterable[str | bytes], size: int = 8000, kind: str = "bpe") -> Self:
         """Up to `size` "bpe" or "unigram" pieces. Rare characters are spelt as their bytes."""
         import sentencepiece
+        from sentencepiece import sentencepiece_model_pb2 as messages
 
         model = io.BytesIO()
         try:
-            with native_log_hidden():
+            with tempfile.TemporaryDirectory() as folder, native_log_hidden():
+                rules = Path(folder, "rules.tsv")
+                rules.write_text(_normalization_rules())
                 sentencepiece.SentencePieceTrainer.train(
+                    normalization_rule_tsv=str(rules),
                     sentence_iterator=iter(sentences),
                     model_writer=model,
                     model_type=kind,
@@ -89,8 +97,13 @@ class Vocabulary:
                 )
         except RuntimeError as error:
             cause = str(error).rpartition("] ")[2].partition(" Increase")[0] or "there is no text."
-            raise UserError(f"Cannot learn a vocabulary of {size} pieces: {cause}") from error
-        return cls(model.getvalue())
+            raise UserError(
+                f"Cannot learn a vocabulary of {size} pieces (data.vocabulary_size): {cause}"
+            ) from error
+        # The temporary path would tell apart vocabularies that an ensemble can share.
+        learnt = messages.ModelProto.FromString(model.getvalue())  # type: ignore[attr-defined]
+        learnt.normalizer_spec.ClearField("normalization_rule_tsv")
+        return cls(learnt.SerializeToString())
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
@@ -148,6 +161,23 @@ class Vocabulary:
             return tf.constant(
                 [b"" if i in special else s for i, s in enumerate(spellings)] + [b""]
             )
+
+
+@functools.cache
+def _normalization_rules() -> str:
+    """Composed accents, and a space for each control character, in SentencePiece's notation.
+
+    Its own default, NFKC, would also turn 10⁶ into 106 and Chinese punctuation into English.
+    """
+    rules = dict.fromkeys([*map(chr, range(1, 32)), *"\x85\u2028\u2029"], " ")
+    for character in filter(unicodedata.decomposition, map(chr, range(sys.maxunicode + 1))):
+        composed = unicodedata.normalize("NFC", character)
+        rules |= dict.fromkeys((character, unicodedata.normalize("NFD", character)), composed)
+    return "".join(
+        "\t".join(" ".join(f"{ord(each):X}" for each in side) for side in rule) + "\n"
+        for rule in rules.items()
+        if rule[0] != rule[1]
+    )
 
 
 def _opened(model: bytes, name: object) -> Any:

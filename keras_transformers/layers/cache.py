@@ -21,7 +21,7 @@ def select(cached: Tensor, new: Tensor, index: Tensor) -> Tensor:
     if new.shape[2] != 1:
         new = ops.take(new, ops.clip(step, 0, steps - 1), axis=2)
     # A graph cannot raise, and a write that was dropped would go unnoticed; NaN does not.
-    overflows = ops.cast(index, "int32") + steps > ops.shape(cached)[2]
+    overflows = ops.reshape(ops.cast(index, "int32"), (1, 1, 1, 1)) + steps > ops.shape(cached)[2]
     new = ops.where(overflows, ops.cast(math.nan, new.dtype), new)
     return ops.where(ops.logical_or(is_new, overflows), new, cached)
 

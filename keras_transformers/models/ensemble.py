@@ -27,6 +27,8 @@ class Ensemble(Configured, keras.Model):
     def __init__(self, members: Sequence[keras.Model], **kwargs: Any) -> None:
         super().__init__(**{"name": "ensemble", **kwargs})
         self.members = list(members)
+        if limits := [each.max_length for each in members if hasattr(each, "max_length")]:
+            self.max_length = min(limits)
         self.build(None)
 
     def build(self, input_shape: Shape | None) -> None:

@@ -17,9 +17,10 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "Transformer": {
         "transformer_base": _transformer(37_000, 6, 512),
         "transformer_big": _transformer(37_000, 6, 1024, dropout=0.3),
-        # Not from the paper: small enough to train from nothing on a laptop.
-        "transformer_small": _transformer(8000, 3, 256),
-        "transformer_tiny": _transformer(4000, 2, 128),
+        # Not from the paper: small enough to train from nothing on a laptop. Pre-norm
+        # learns much faster in a short run.
+        "transformer_small": _transformer(8000, 3, 256, norm_first=True),
+        "transformer_tiny": _transformer(4000, 2, 128, norm_first=True),
     },
     "ViT": {
         "vit_ti16": _vit(16, 12, 192, 3),

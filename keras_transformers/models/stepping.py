@@ -48,10 +48,10 @@ class Prefixes:
     def visible_slots(self) -> Tensor:
         """Each beam's ancestors' slots, (batch, beams, slots). Causality hides the later ones."""
         batch, beams, room = ops.shape(self.ancestors)
-        is_ancestor = ops.equal(
-            ops.expand_dims(self.ancestors, -1), ops.arange(beams, dtype="int32")
-        )
-        return ops.reshape(is_ancestor, (batch, beams, room * beams))
+        # In floats, since LiteRT's converter turns an equality into an op that its GPU lacks.
+        ancestors = ops.expand_dims(ops.cast(self.ancestors, "float32"), -1)
+        distances = ops.abs(ancestors - ops.arange(beams, dtype="float32"))
+        return ops.reshape(distances, (batch, beams, room * beams)) < 0.5
 
 
 @runtime_checkable

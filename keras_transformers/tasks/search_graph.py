@@ -20,7 +20,8 @@ def search_in_graph(search: BeamSearch, source_ids: tf.Tensor, n_best: int) -> T
         return state["settled"] < n_best
 
     def run_stage(state: Tensors, found: Tensors) -> tuple[Tensors, Tensors]:
-        more = search.empty_state(tf.size(state["rows"]), STAGE)
+        steps = tf.minimum(STAGE, room - state["step"][0])
+        more = search.empty_state(tf.size(state["rows"]), steps)
         state = state | {
             name: tf.concat([state[name], zeros], axis=2)
             for name, zeros in more.items()
@@ -31,7 +32,7 @@ def search_in_graph(search: BeamSearch, source_ids: tf.Tensor, n_best: int) -> T
             lambda state: (state | search.step(state),),
             (state,),
             shape_invariants=(shapes,),
-            maximum_iterations=STAGE,
+            maximum_iterations=steps,
             parallel_iterations=1,
         )
         best = results(state, n_best)

@@ -34,13 +34,13 @@ def signatures(search: BeamSearch, batch_size: int) -> dict[str, Any]:
     for length, suffix in _suffixes(search.max_length).items():
         source = {"source_ids": tf.TensorSpec((batch_size, length), tf.int32)}
         encode = _traced(lambda inputs: model.start_decoding(inputs["source_ids"]), source)
-        fixed = source | encode.structured_outputs
+        found[f"encode{suffix}"], fixed = encode, source | encode.structured_outputs
         state = search.empty_state(batch_size, length)
         with cache.written_by(cache.update_slice):
             found[f"beam_step{suffix}"] = _traced(search.step, fixed | state)
-        found[f"encode{suffix}"] = encode
-    needed = ("step", "last_ids", "ancestors", *model.empty_cache(batch_size, 1))
-    found["logits_step"] = _traced(logits_step, fixed | {name: state[name] for name in needed})
+        if length == search.max_length:
+            needed = ("step", "last_ids", "ancestors", *model.empty_cache(batch_size, 1))
+            found["logits_step"] = _traced(logits_step, fixed | {k: state[k] for k in needed})
     return found
 
 
@@ -75,5 +75,6 @@ def run(
         state = {name: step[name] for name in step.shapes}
     found = results(step, n_best)
     found["lengths"][counts == 0] = found["scores"][counts == 0] = 0
-    found["target_ids"] = np.pad(found["target_ids"], ((0, 0), (0, 0), (0, max_length - length)))
+    missing = max_length - found["target_ids"].shape[-1]
+    found["target_ids"] = np.pad(found["target_ids"], ((0, 0), (0, 0), (0, missing)))
     return found

@@ -222,6 +222,14 @@ class Task(abc.ABC):
     def read_for_training(cls, data: Path, settings: Any) -> Examples:
         """The training split, before there is a model."""
 
+    def completed(self, settings: Any) -> Any:
+        """A recipe's `data` section, with what it leaves open taken from this starting model."""
+        return settings
+
+    def following(self, settings: Any) -> Self:
+        """This task, with those of the section's values that need no other model."""
+        return self
+
     @abc.abstractmethod
     def align(self, examples: Any, label_map: LabelMap | None = None) -> Examples:
         """The examples with their targets in the model's terms."""

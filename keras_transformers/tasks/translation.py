@@ -120,14 +120,33 @@ class Translation(Task):
             raise UserError(f"The model's pad_id must be the vocabulary's, {pad}.")
         if self.decoding.max_length > getattr(self.model, "max_length", sys.maxsize):
             raise UserError(f"The model takes at most {self.model.max_length} tokens.")
-        if size is None:
-            ids = tf.fill((1, 3), self.vocabulary.special.end)
-            logits = self.model((ids, ids[:, :2]), training=False)
-            if getattr(logits, "shape", ())[:-1] != (1, 2) or hasattr(logits, "_keras_logits"):
-                raise UserError("The model must give logits, (batch, target length, vocabulary).")
-            size = logits.shape[-1]
+        size = size or self._try_model()
         if size < len(self.vocabulary):
             raise UserError(f"The model has {size} outputs for {len(self.vocabulary)} pieces.")
+
+    def _try_model(self) -> int:
+        """Checks what the search relies on in a model of the user's own, and counts its outputs."""
+        pad, end = self.vocabulary.special.pad, self.vocabulary.special.end
+        ids, padded = tf.constant([[end, end]]), tf.constant([[end, end, pad, pad]])
+        longer = tf.constant([[end, end, len(self.vocabulary) - 1]])
+        try:
+            plain, *others = (
+                self.model(pair, training=False)
+                for pair in ((ids, ids), (padded, ids), (ids, longer))
+            )
+        except (ValueError, TypeError, tf.errors.InvalidArgumentError) as error:
+            raise UserError(
+                f"The model must take (source ids, target ids) of any length: {error}"
+            ) from error
+        if getattr(plain, "shape", ())[:-1] != (1, 2) or hasattr(plain, "_keras_logits"):
+            raise UserError("The model must give logits, (batch, target length, vocabulary).")
+        expected = np.asarray(plain, "float32")
+        rounding = (1e-3 if plain.dtype == tf.float32 else 3e-2) * np.abs(expected).max()
+        causes = (f"padding (id {pad}) in the source", "later target tokens")
+        for logits, cause in zip(others, causes, strict=True):
+            if np.abs(np.asarray(logits[:, :2], "float32") - expected).max() > rounding:
+                raise UserError(f"The model's logits depend on {cause}, which it must mask.")
+        return plain.shape[-1]
 
     @property
     def direction(self) -> Direction:
@@ -149,27 +168,30 @@ class Translation(Task):
         if not (directions := languages.matching(self.directions, source, target)):
             wanted = Direction(source=source, target=target)
             raise languages.refusal(self.directions, f", and not {wanted}.")
-        if "beam_size" not in options and options.get("n_best", 0) > self.decoding.beam_size:
-            options["beam_size"] = options["n_best"]
-        decoding = Decoding.parse(dict(self.decoding) | options, "Decoding")
-        changed = self._with(directions=directions, decoding=decoding)
+        decoding = dict(self.decoding) | options
+        if "beam_size" not in options and isinstance(decoding["n_best"], int):
+            decoding["beam_size"] = min(
+                max(self.decoding.beam_size, decoding["n_best"]), HYPOTHESES_A_BATCH
+            )
+        changed = self._with(directions=directions, decoding=Decoding.parse(decoding, "Decoding"))
         if self.model is not None and "max_length" in options:
             changed._check_model()
         return changed
 
     def with_ensemble(self, others: Mapping[str, Task]) -> Self:
-        members = [self.model]
+        members, limit = [self.model], self.decoding.max_length
         for name, other in others.items():
-            if other.files() != self.files() or not isinstance(other, Translation):
+            if not isinstance(other, Translation):
+                raise UserError(f"{name} is for {other.kind}, and an ensemble for translation.")
+            if other.files() != self.files():
                 raise UserError(f"{name} has another vocabulary than the first of the ensemble.")
             if other.directions != self.directions:
                 raise UserError(
                     f"{name} translates other languages than the first of the ensemble."
                 )
             members.append(other.model)
-            limit = min(self.decoding.max_length, other.decoding.max_length)
-            self = self.configured(max_length=limit)
-        return self._with(model=Ensemble(members))
+            limit = min(limit, other.decoding.max_length)
+        return self._with(model=Ensemble(members)).configured(max_length=limit)
 
     # Storage
 
@@ -314,7 +336,7 @@ class Translation(Task):
     # Data and training
 
     def splits(self, data: Path) -> list[str]:
-        return list(parallel_text.find_splits(data, self.direction.source, self.direction.target))
+        return parallel_text.split_names(data, self.direction.source, self.direction.target)
 
     def read(self, data: Path, split: str | None) -> ParallelText:
         return parallel_text.read_split(data, split, self.direction.source, self.direction.target)
@@ -322,6 +344,15 @@ class Translation(Task):
     @classmethod
     def read_for_training(cls, data: Path, settings: TranslationSettings) -> ParallelText:
         return parallel_text.read_split(data, TRAIN, settings.source, settings.target)
+
+    def completed(self, settings: TranslationSettings) -> TranslationSettings:
+        directions = languages.matching(self.directions, settings.source, settings.target)
+        own = dict(directions[0]) if len(directions) == 1 else {}
+        return settings.model_copy(update={k: own[k] for k in own if k != "prefix"})
+
+    def following(self, settings: TranslationSettings) -> Self:
+        options = {"source", "target", "length_penalty"}
+        return self.configured(**settings.model_dump(include=options, exclude_none=True))
 
     def align(self, examples: ParallelText, label_map: LabelMap | None = None) -> ParallelText:
         if label_map is not None:
@@ -373,7 +404,7 @@ class Translation(Task):
         model = model_options.new_model(
             "Transformer", preset, options, vocabulary_size=len(vocabulary)
         )
-        return cls(model, vocabulary, settings.source, settings.target)._decoding_by(settings)
+        return cls(model, vocabulary).following(settings)
 
     def for_fine_tuning(
         self, options: dict[str, Any], examples: ParallelText, settings: TranslationSettings
@@ -383,13 +414,12 @@ class Translation(Task):
         if not directions:
             directions = [Direction(source=source, target=target)]
             log.warning("The model has not learnt %s; it is taught that now.", directions[0])
+        if settings.vocabulary_size not in (None, len(self.vocabulary)):
+            log.warning("data.vocabulary_size is not used: the model brings its own vocabulary.")
         model = model_options.adapted_model(self.model, options)
         limit = {"max_length": options["max_length"]} if "max_length" in options else {}
         task = self._with(model=model, directions=directions).configured(**limit)
-        return task._decoding_by(settings)
-
-    def _decoding_by(self, settings: TranslationSettings) -> Self:
-        return self.configured(**settings.model_dump(include={"length_penalty"}, exclude_none=True))
+        return task.following(settings)
 
     def as_inputs(self, model_input: Any) -> Tensors:
         source_ids, target_ids = model_input

@@ -5,9 +5,6 @@ format_version: 1
 task: translation
 model:
   preset: transformer_small
-  options:
-    # It learns much faster than the paper's post-norm in a short run.
-    norm_first: true
 data:
   label_smoothing: 0.1
 training:

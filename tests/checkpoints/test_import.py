@@ -157,7 +157,7 @@ def test_pickled_weights_are_never_read(tmp_path):
     [
         ({"model_type": "swin"}, "model_type 'swin'"),
         ({"image_size": 12}, "has 5 positions"),
-        ({"hidden_act": "mish2"}, "hidden_act 'mish2'"),
+        ({"hidden_act": "mish2"}, "activation 'mish2'"),
         ({"num_hidden_layers": 2}, r"lacks the weight vit\.encoder\.layer\.1"),
     ],
 )
@@ -184,4 +184,5 @@ def test_a_hub_id_fetches_no_pickle_and_no_code(tmp_path, monkeypatch):
     assert kt.load("someone/tiny-vit").task.labels == ["a", "b", "c"]
     ((hub_id, patterns),) = requests
     assert hub_id == "someone/tiny-vit"
-    assert all(pattern.endswith((".json", ".safetensors")) for pattern in patterns)
+    inert = (".json", ".safetensors", ".spm", "spiece.model")
+    assert all(pattern.endswith(inert) for pattern in patterns)

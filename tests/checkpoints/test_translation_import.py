@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 import keras_transformers as kt
 from keras_transformers import UserError
+from tests.helpers import write_pairs
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -80,3 +81,17 @@ def test_incomplete_and_unsupported_checkpoints(tmp_path):
     save_file(weights | {"lm_head.weight": np.ones(3, "float32")}, folder / "model.safetensors")
     with pytest.raises(UserError, match="separate embeddings"):
         kt.load(folder)
+
+
+def test_marian_is_fine_tuned_on_what_its_vocabulary_can_spell(tmp_path):
+    def tune(name, target_text):
+        data = write_pairs(tmp_path / name, "all", [("the old boat", target_text)] * 4)
+        changes = {"training.steps": 150, "training.validations": 1, "model.options.dropout": 0.0}
+        changes |= {"optimizer.learning_rate": 1e-2, "training.precision": "float32"}
+        options = {"start_from": SAMPLES / "marian", "overrides": changes}
+        kt.train("translation/transformer_finetune", data, data / "run", target="de", **options)
+        return kt.load(data / "run")
+
+    with pytest.raises(UserError, match="lacks the characters of"):
+        tune("russian", "лодка")
+    assert tune("german", "das alte Boot").predict("the old boat")[0]["text"] == "das alte Boot"

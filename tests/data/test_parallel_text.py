@@ -52,14 +52,28 @@ def test_a_table_from_a_spreadsheet_with_named_columns(tmp_path):
         rows = [("id", "DE", "en"), *((i, b, a) for i, (a, b) in enumerate(PAIRS))]
         csv.writer(file, "excel-tab").writerows(rows)
     assert pairs_of(tmp_path / "a.tsv") == PAIRS
-    with pytest.raises(UserError, match="columns 'id', 'de', 'en'"):
+    with pytest.raises(UserError, match="columns 'id', 'DE', 'en'"):
         pairs_of(tmp_path / "a.tsv", languages=("en", "fr"))
 
 
-def test_a_tables_name_gives_its_direction(tmp_path):
-    (tmp_path / "val.de-en.tsv").write_text("ja\tyes\n")
-    (tmp_path / "val.en-fr.tsv").write_text("yes\toui\n")
-    assert pairs_of(tmp_path) == [("yes", "ja")]
+@pytest.mark.parametrize(
+    ("name", "header", "languages"),
+    [
+        ("val.de-en.tsv", "", ("en", "de")),
+        ("val-de_en.tsv", "", ("en", "de")),
+        ("val.pt-BR-en.tsv", "", ("en", "pt-BR")),
+        ("val.zh_CN-en.tsv", "", ("en", "zh_CN")),
+        ("val.swh-eng.tsv", "", ("eng", "swh")),
+        ("val.tsv", '"de-DE"\t"en-US"\n', ("en", "de")),
+        ("val.tsv", "German\tEnglish\n", ("en", "de")),
+        ("val.tsv", "pt-PT\tpt-BR\n", ("pt-BR", "pt-PT")),
+        ("val.tsv", "target\tsource\n", (None, None)),
+    ],
+)
+def test_a_table_says_which_column_is_which(tmp_path, name, header, languages):
+    (tmp_path / name).write_text(f"{header}OK\tOK\nja\tyes\n")
+    (tmp_path / "val.it-fr.tsv").write_text("it\tfr\n")
+    assert pairs_of(tmp_path, languages=languages) == [("OK", "OK"), ("yes", "ja")]
 
 
 @pytest.mark.parametrize(
@@ -71,6 +85,9 @@ def test_a_tables_name_gives_its_direction(tmp_path):
         ({"val.en.gz": gzip.compress(b"a\n" * 99)[:-9], "val.de": b"a"}, "Cannot read .*val.en.gz"),
         ({"val.en": b"", "val.de": b""}, "val.en is empty"),
         ({"val.en": b"a", "val.fr": b"a"}, "no <split>.en beside a <split>.de.*'val.fr'"),
+        ({"val.tsv": b"en\tpt-BR\n"}, "has the columns 'en', 'pt-BR'; wanted are 'en', 'de'"),
+        ({"val.en-fr.tsv": b"a\tb\n"}, "is named for 'en', 'fr'"),
+        ({"val.1.tsv": b"a\tb", "val.2.tsv": b"a\tb"}, "several validation splits"),
         ({"val.tsv": b"a\tb\nc\td\te\n"}, "val.tsv:2 has 3 tab-separated"),
     ],
 )
@@ -105,6 +122,19 @@ def test_ids_equal_the_sentencepiece_librarys(kind):
         assert vocabulary.decode(ids.to_tensor()).numpy()[0].decode() == " ".join(text.split())
 
     check()
+
+
+def test_only_accents_and_control_characters_are_normalised(vocabulary):
+    kept = "10⁶ m² 你好\uff0c…\uff01 a\u200cb\xa0c"
+    ids = vocabulary.encode(tf.constant([kept, "fu\u0308nf\t\r vier"])).to_tensor()
+    assert [text.decode() for text in vocabulary.decode(ids).numpy()] == [kept, "fünf vier"]
+
+
+def test_one_long_pair_does_not_pad_the_rest(tmp_path, vocabulary):
+    pairs = [("one", "eins")] * 100 + [("one " * 60, "eins")]
+    corpus = read_split(write_pairs(tmp_path, "val", pairs), None, "en", "de")
+    batches = TokenBatches(corpus, TextEncoding(vocabulary, (), 64), tokens=400).dataset(None)
+    assert sorted(tuple(target.shape) for _, target in batches) == [(1, 64), (50, 8), (50, 8)]
 
 
 def test_any_ids_decode_to_one_line_of_utf8(vocabulary):
@@ -146,3 +176,8 @@ def test_batches_are_counted_in_tokens_and_of_few_shapes(tmp_path, vocabulary, c
     endless = batches.dataset(seed=0, repeat=True).take(3 * len(batches))
     shapes = collections.Counter(tuple(target.shape) for _, target in endless)
     assert len(shapes) <= 7 and all(rows == 200 // length for rows, length in shapes)
+
+
+def test_the_same_text_gives_the_same_vocabulary_file():
+    first, second = (Vocabulary.learn(["one two three"] * 9, 300).files() for _ in range(2))
+    assert first == second

@@ -12,6 +12,8 @@ from ai_edge_litert.options import Options
 
 import keras_transformers as kt
 from keras_transformers import layers as L
+from keras_transformers.export.litert import write_litert
+from keras_transformers.runtimes.litert_signature import BufferedSignature
 from tests.helpers import COLOURS, TINY, normal, numpy, randomize
 
 pytestmark = [
@@ -44,7 +46,7 @@ MODELS = {
 }
 
 
-def on_gpu(path, images, enforce_f32):
+def compiled_for_gpu(path, enforce_f32):
     # With the GPU as the only accelerator, compilation fails unless it takes every op.
     options = Options(
         hardware_accelerators=HardwareAccelerator.GPU,
@@ -52,6 +54,11 @@ def on_gpu(path, images, enforce_f32):
     )
     model = CompiledModel.from_file(str(path), options=options)
     assert model.is_fully_accelerated()
+    return model
+
+
+def on_gpu(path, images, enforce_f32):
+    model = compiled_for_gpu(path, enforce_f32)
     inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
     inputs[0].write(images)
     model.run_by_index(0, inputs, outputs)
@@ -71,3 +78,32 @@ def test_runs_wholly_on_the_gpu_and_agrees(tmp_path, name, precision, batch_size
     limit = {"float32": 1e-5, "float16": 3e-3, "int8": 3e-2}[precision]
     np.testing.assert_allclose(on_gpu(path, images, True), expected, atol=limit * scale)
     np.testing.assert_allclose(on_gpu(path, images, False), expected, atol=(limit + 2e-2) * scale)
+
+
+class WithoutSearch(kt.tasks.Translation):
+    """LiteRT compiles every signature of a file, and `beam_step` is for the CPU."""
+
+    def litert_signatures(self, batch_size):
+        signatures = super().litert_signatures(batch_size)
+        return {name: signatures[name] for name in ("encode", "logits_step")}
+
+
+@pytest.mark.parametrize(("enforce_f32", "limit"), [(True, 1e-4), (False, 3e-2)])
+def test_steps_with_relative_positions_run_wholly_on_the_gpu(
+    vocabulary, tmp_path, enforce_f32, limit
+):
+    model = kt.models.Transformer(len(vocabulary), 1, 64, 2, 64, positions="relative", max_length=8)
+    write_litert(
+        WithoutSearch(randomize(model, 0.05), vocabulary), tmp_path / "a.tflite", "float32", 1
+    )
+    compiled = compiled_for_gpu(tmp_path / "a.tflite", enforce_f32)
+    encode, step = (BufferedSignature(compiled, name) for name in ("encode", "logits_step"))
+    state = {"source_ids": np.int32([[270, 280, 9, 1, 0, 0, 0, 0]])}
+    state |= encode(state) | {"ancestors": np.arange(4).repeat(8).reshape(1, 4, 8)}
+    targets = np.random.default_rng(0).integers(3, 290, (4, 3), "int32")
+    expected = numpy(model((state["source_ids"].repeat(4, axis=0), targets)))
+    for place in range(3):
+        state |= step(state | {"step": np.int32([place]), "last_ids": targets[None, :, place]})
+        np.testing.assert_allclose(
+            state["logits"][0], expected[:, place], atol=limit * np.abs(expected).max()
+        )

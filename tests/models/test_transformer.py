@@ -21,8 +21,8 @@ TARGET = np.array([[2, 5, 9, 4], [2, 7, 7, 3]], "int32")
 PARAMETERS = {
     "transformer_base": 63_082_496,
     "transformer_big": 214_245_376,
-    "transformer_small": 7_577_600,
-    "transformer_tiny": 1_437_696,
+    "transformer_small": 7_578_624,
+    "transformer_tiny": 1_438_208,
 }
 
 

@@ -83,6 +83,27 @@ def test_output_that_hits_the_limit_is_flagged(vocabulary, capsys):
     assert "input 0: the translation hit the length limit" in capsys.readouterr().err
 
 
+def test_a_model_of_ones_own_is_never_fed_more_than_its_length(vocabulary):
+    inner = tiny_transformer(
+        vocabulary_size=len(vocabulary),
+        depth=1,
+        positions="learned",
+        max_length=8,
+        output_bias=True,
+    )
+    inner.logit_bias.assign(-99 * np.eye(len(vocabulary))[vocabulary.special.end])
+    inputs = tuple(keras.Input((None,), dtype="int32") for _ in range(2))
+    task = kt.tasks.Translation(keras.Model(inputs, inner(inputs)), vocabulary, max_length=8)
+    assert kt.load(task).predict("one")[0]["truncated"]
+
+
+def test_a_typed_line_is_translated_before_the_next_is_read(translator):
+    typed = io.BytesIO(f"{ENGLISH[0]}\n{ENGLISH[1]}\n".encode())
+    typed.isatty = lambda: True
+    assert next(translator.predict_each(typed))["text"] == GERMAN[0]
+    assert typed.read().decode() == f"{ENGLISH[1]}\n"
+
+
 def test_n_best(translator):
     (result,) = translator.predict(ENGLISH[0], n_best=6)
     scores = [entry["score"] for entry in result["n_best"]]
@@ -120,15 +141,24 @@ def test_an_ensemble(translator, translation_run, vocabulary):
         kt.load([translation_run, other])
 
 
-def test_a_model_of_ones_own_trains_with_fit_and_exports(vocabulary, numbers, tmp_path):
-    L = kt.layers
+def own_model(size, mask_zero=True, causal=True):
     source, target = (keras.Input((None,), dtype="int32") for _ in range(2))
-    embed, positions = (
-        keras.layers.Embedding(len(vocabulary), 32, mask_zero=True),
-        L.PositionalEncoding(),
+    embed = keras.layers.Embedding(
+        size, 32, keras.initializers.RandomNormal(0, 0.5), mask_zero=mask_zero
     )
-    tokens = L.DecoderBlock(4, 32)(positions(embed(target) * 9), positions(embed(source) * 9))
-    model = keras.Model((source, target), keras.layers.Dense(len(vocabulary))(tokens))
+    positions, block = kt.layers.PositionalEncoding(), kt.layers.DecoderBlock(4, 32, causal=causal)
+    tokens = block(positions(embed(target)), positions(embed(source)))
+    return keras.Model((source, target), keras.layers.Dense(size)(tokens))
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("mask_zero", "padding"), ("causal", "later target")])
+def test_a_model_that_the_search_would_get_wrong_is_refused(vocabulary, fault, cause):
+    with pytest.raises(UserError, match=f"logits depend on {cause}"):
+        kt.tasks.Translation(own_model(len(vocabulary), **{fault: False}), vocabulary)
+
+
+def test_a_model_of_ones_own_trains_with_fit_and_exports(vocabulary, numbers, tmp_path):
+    model = own_model(len(vocabulary))
     task = kt.tasks.Translation(model, vocabulary, "en", "de", max_length=12, beam_size=2)
     model.compile(keras.optimizers.Adam(1e-2), kt.losses.TokenCrossEntropy())
     model.fit(task.dataset(numbers, batch_size=256, training=True), epochs=12, verbose=0)
@@ -155,7 +185,8 @@ def test_fine_tuning_on_a_table_without_splits_on_two_replicas(
     assert json.loads((tmp_path / "run/history.jsonl").read_text())["val_bleu"] == pytest.approx(
         100
     )
-    scores = kt.load(tmp_path / "run").evaluate(tmp_path / "a.tsv")
+    # An ensemble of the run with itself holds out what the run did.
+    scores = kt.load([tmp_path / "run"] * 2).evaluate(tmp_path / "a.tsv")
     assert scores["examples"] == 1 and scores["bleu"] == pytest.approx(100)
 
 

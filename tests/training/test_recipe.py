@@ -79,4 +79,4 @@ def test_misspelt_names_get_suggestions():
     with pytest.raises(kt.UserError, match="Did you mean 'classification/vit_finetune'"):
         load_recipe("classification/vit_fintune")
     with pytest.raises(kt.UserError, match="Did you mean 'dropout'"):
-        new_model("vit_micro4", {"dropuot": 0.1})
+        new_model("ViT", "vit_micro4", {"dropuot": 0.1})
