@@ -28,6 +28,7 @@ class Stack(Configured):
         self.depth = depth
         self.final_norm = block.norm_first if final_norm is None else final_norm
         self.supports_masking = True
+        self.autocast = False
         self.blocks = [self._copy(block, index) for index in range(depth)]
         self.norm = None
         if self.final_norm:
@@ -41,7 +42,7 @@ class Stack(Configured):
             "dtype": keras.dtype_policies.serialize(self.dtype_policy),
             "stochastic_depth": block.stochastic_depth * share,
         }
-        return type(block).from_config({**block.get_config(), **changes})
+        return type(block).from_config({**_unshared(block.get_config()), **changes})
 
     def get_config(self) -> dict[str, Any]:
         block = keras.saving.serialize_keras_object(self.blocks[-1])
@@ -190,3 +191,13 @@ class Decoder(Stack):
             outputs.append(tokens)
         result = self._finish(outputs, return_all_blocks)
         return result if cache is None else (result, new_cache)
+
+
+def _unshared(config: Any) -> Any:
+    """While Keras loads a file, it marks a layer whose config is asked for twice as shared.
+
+    The blocks made from such a config would all get one and the same attention layer.
+    """
+    if not isinstance(config, dict):
+        return config
+    return {key: _unshared(value) for key, value in config.items() if key != "shared_object_id"}
