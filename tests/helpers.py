@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from PIL import Image
 
-from keras_transformers.models import Transformer, ViT
+from keras_transformers.models import ResNet, Transformer, ViT
 
 REPOSITORY = Path(__file__).parents[1]
 SHARED_DATA = REPOSITORY.parent / "shared" / "data"
@@ -136,3 +136,58 @@ def write_pairs(folder, split, pairs):
     for language, lines in zip(("en", "de"), zip(*pairs, strict=True), strict=True):
         (folder / f"{split}.{language}").write_text("".join(f"{line}\n" for line in lines), "utf-8")
     return folder
+
+
+def compiled(function):
+    """With XLA, on either backend."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.jit(function)
+
+    import tensorflow as tf
+
+    return tf.function(function, jit_compile=True)
+
+
+def tiny_detector(family, **options):
+    backbone = ResNet((1, 1, 1), bottleneck=False, filters=4, name="backbone")
+    sizes = {"depth": 1, "decoder_depth": 2, "width": 64, "num_heads": 2, "hidden_dim": 16}
+    return family(**{"num_classes": 3, "backbone": backbone, "num_queries": 6, **sizes, **options})
+
+
+def write_squares(folder, split, count, seed=0):
+    """One or two coloured squares on grey, in YOLO's format. Some images are upright."""
+    random = np.random.default_rng(seed)
+    for part in ("images", "labels"):
+        (folder / part / split).mkdir(parents=True)
+    (folder / "classes.txt").write_text("\n".join(COLOURS))
+    for index in range(count):
+        height, width = (48, 64) if index % 4 else (64, 48)
+        pixels, rows = np.full((height, width, 3), 128, "uint8"), []
+        for half in random.permutation(2)[: random.integers(1, 3)]:
+            label, side = random.integers(3), random.integers(16, 22)
+            x, y = half * width // 2 + random.integers(3), random.integers(height - side)
+            pixels[y : y + side, x : x + side] = [*COLOURS.values()][label]
+            box = np.array([x + side / 2, y + side / 2, side, side]) / ([width, height] * 2)
+            rows.append(" ".join(map(str, [label, *box])))
+        Image.fromarray(pixels).save(folder / "images" / split / f"{index}.png")
+        (folder / "labels" / split / f"{index}.txt").write_text("\n".join(rows))
+    return folder
+
+
+DETECTION_RECIPE = """
+task: detection
+data: {short_side: 48, long_side: 64}
+training: {batch_size: 4, steps: 250, validations: 1, precision: float32}
+optimizer: {learning_rate: 3e-3, clip_norm: 0.1}
+"""
+
+
+def sampling_problem():
+    """`sample`'s arguments for three maps. Points lie inside, on the edges and far outside."""
+    random, shapes, places = np.random.default_rng(0), np.int32([[5, 7], [3, 2], [1, 1]]), []
+    for sides in shapes.T[::-1]:
+        places.append(np.float32(random.uniform(-2, sides.repeat(2) + 1, (2, 30, 2, 6))))
+    places[0][:, 0], places[1][:, 1] = 1e9, -1e9
+    return normal(2, 42, 2, 3), shapes, *places, normal(2, 30, 2, 6, seed=1)

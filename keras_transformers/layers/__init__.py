@@ -2,6 +2,7 @@
 
 from keras_transformers.layers.attention import KeyValueCache, MultiHeadAttention
 from keras_transformers.layers.blocks import DecoderBlock, DecoderCache, EncoderBlock
+from keras_transformers.layers.deformable_attention import MultiScaleDeformableAttention
 from keras_transformers.layers.dot_product import scaled_dot_product_attention
 from keras_transformers.layers.feed_forward import FeedForward
 from keras_transformers.layers.normalization import GroupNorm, LayerNorm, RMSNorm
@@ -23,6 +24,7 @@ __all__ = [
     "KeyValueCache",
     "LayerNorm",
     "MultiHeadAttention",
+    "MultiScaleDeformableAttention",
     "PatchEmbedding",
     "PositionalEncoding",
     "RMSNorm",

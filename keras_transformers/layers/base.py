@@ -104,9 +104,12 @@ def built_dense(name: str, inputs: int, outputs: int, **options: Any) -> keras.l
     return dense
 
 
-def weights_by_path(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
-    """A built layer's weights, by their paths inside it."""
-    return {weight.path.removeprefix(f"{layer.path}/"): weight for weight in layer.weights}
+def weights_by_path(
+    layer: keras.layers.Layer, without: tuple[str, ...] = ()
+) -> dict[str, keras.Variable]:
+    """A built layer's weights by their paths inside it, but for those that start with `without`."""
+    weights = {weight.path.removeprefix(f"{layer.path}/"): weight for weight in layer.weights}
+    return {path: weight for path, weight in weights.items() if not path.startswith(without)}
 
 
 def copy_weights(sources: dict[str, Tensor], targets: dict[str, keras.Variable]) -> None:
@@ -121,3 +124,13 @@ def as_pair(size: int | tuple[int, int] | list[int]) -> tuple[int, int]:
     """One number or (height, width) -> (height, width)."""
     height, width = (size, size) if isinstance(size, int) else size
     return height, width
+
+
+def gather_rows(table: Tensor, indices: Tensor) -> Tensor:
+    """Each example's rows: (batch, rows, ...) at (batch,) or (batch, n) -> (batch, [n,] ...)."""
+    batch, rows, *rest = ops.shape(table)
+    starts = ops.arange(batch, dtype="int32") * rows
+    places = indices + (starts if len(indices.shape) == 1 else ops.expand_dims(starts, 1))
+    # LiteRT's GPU gathers only by a flat list.
+    found = ops.take(ops.reshape(table, (batch * rows, *rest)), ops.reshape(places, (-1,)), axis=0)
+    return ops.reshape(found, (*ops.shape(indices), *rest))

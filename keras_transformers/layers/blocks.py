@@ -90,6 +90,8 @@ class Block(Configured):
         self.attention_scale = attention_scale
         self._default_attentions: list[str] = []
         self.supports_masking = True
+        # The sublayers cast for themselves, and an attention's coordinates must stay in float32.
+        self.autocast = False
 
     def _build_self_attention(self, shape: Shape) -> None:
         self.attention = self._built_attention("attention", self.attention, shape, shape)

@@ -156,4 +156,6 @@ def sinusoids(positions: Tensor, width: int, interleave: bool = True) -> Tensor:
         channels = np.concatenate([channels[0::2], channels[1::2]])
     rates = (10000.0 ** -(channels // 2 * 2 / width)).astype("float32")
     angles = ops.expand_dims(ops.cast(positions, "float32"), -1) * rates
-    return ops.where(channels % 2 == 0, ops.sin(angles), ops.cos(angles))
+    # Not `where`, which LiteRT's GPU cannot broadcast.
+    is_cosine = (channels % 2).astype("float32")
+    return ops.sin(angles) * (1 - is_cosine) + ops.cos(angles) * is_cosine

@@ -13,6 +13,18 @@ def _transformer(vocabulary_size: int, depth: int, width: int, **more: Any) -> d
     return {**sizes, "num_heads": width // 64, "hidden_dim": 4 * width, **more}
 
 
+def _resnet(*stages: int, **more: Any) -> dict[str, Any]:
+    return {"stages": stages, **more}
+
+
+def _for_coco(backbone: str, **more: Any) -> dict[str, Any]:
+    # COCO's 80 classes have ids up to 90, and the papers give every id an output.
+    return {"num_classes": 91, "backbone": backbone, **more}
+
+
+TWO_STAGE = {"refine_boxes": True, "two_stage": True}
+NO_DROPOUT = {"dropout": 0.0, "attention_dropout": 0.0, "hidden_dropout": 0.0}
+
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "Transformer": {
         "transformer_base": _transformer(37_000, 6, 512),
@@ -33,5 +45,32 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "vit_r50_b16": _vit(1, 12, 768, 12, dropout=0.1, resnet_stages=(3, 4, 9)),
         # Not from the paper: small enough to train from nothing on a laptop.
         "vit_micro4": _vit(4, 4, 64, 4, image_size=(32, 32)),
+    },
+    "ResNet": {
+        "resnet18": _resnet(2, 2, 2, 2, bottleneck=False),
+        "resnet34": _resnet(3, 4, 6, 3, bottleneck=False),
+        "resnet50": _resnet(3, 4, 6, 3),
+        "resnet50_dc5": _resnet(3, 4, 6, 3, dilated=True),
+        "resnet101": _resnet(3, 4, 23, 3),
+        "resnet101_dc5": _resnet(3, 4, 23, 3, dilated=True),
+    },
+    "DETR": {
+        "detr_r18": _for_coco("resnet18"),
+        "detr_r50": _for_coco("resnet50"),
+        "detr_r50_dc5": _for_coco("resnet50_dc5"),
+        "detr_r101": _for_coco("resnet101"),
+        "detr_r101_dc5": _for_coco("resnet101_dc5"),
+    },
+    "DeformableDETR": {
+        "deformable_r50_single_scale": _for_coco("resnet50", num_levels=1),
+        "deformable_r50": _for_coco("resnet50"),
+        "deformable_r50_refine": _for_coco("resnet50", refine_boxes=True),
+        "deformable_r50_two_stage": _for_coco("resnet50", **TWO_STAGE),
+        # Not from the paper: small enough to train from an ImageNet backbone on a laptop.
+        "deformable_small": _for_coco(
+            "resnet18",
+            **{"depth": 2, "decoder_depth": 3, "width": 128, "num_heads": 4, "hidden_dim": 512},
+            **{"num_queries": 100, **TWO_STAGE, **NO_DROPOUT},
+        ),
     },
 }

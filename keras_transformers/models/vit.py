@@ -241,10 +241,7 @@ class ViT(Configured, keras.Model):
             overrides = {"num_classes": num_classes, "representation_dim": None, **overrides}
         copy = type(self).from_config({**self.get_config(), **overrides})
         fresh = () if num_classes is None else ("head/", "representation/")
-        sources, targets = (
-            {path: w for path, w in weights_by_path(model).items() if not path.startswith(fresh)}
-            for model in (self, copy)
-        )
+        sources, targets = weights_by_path(self, fresh), weights_by_path(copy, fresh)
         if (table := "positions/table") in sources and table in targets:
             rows, columns, _ = targets[table].shape
             sources[table] = resize_grid(sources[table], rows, columns, copy.resize_method)

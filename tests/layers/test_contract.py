@@ -35,7 +35,7 @@ CASES = {
     "decoder block": (lambda **k: L.DecoderBlock(2, 16, **PRE_NORM, **k), [SEQUENCE, MEMORY]),
     "decoder-only block": (lambda **k: L.DecoderBlock(2, 16, **k), [SEQUENCE]),
     "encoder": (lambda **k: L.Encoder(L.EncoderBlock(2, 16, **PRE_NORM), 2, **k), [SEQUENCE]),
-    "restricted encoder": (lambda **k: L.Encoder(restricted_block(**k), 2), [LONG]),
+    "restricted encoder": (lambda **k: L.Encoder(restricted_block(**k), 3), [LONG]),
     "decoder": (lambda **k: L.Decoder(L.DecoderBlock(2, 16), 2, **k), [SEQUENCE, MEMORY]),
 }
 every_case = pytest.mark.parametrize("name", CASES)
@@ -60,8 +60,9 @@ def functional(name, **options):
 def test_every_public_layer_has_a_case():
     public = [getattr(L, name) for name in L.__all__]
     classes = {c for c in public if isinstance(c, type) and issubclass(c, keras.Layer)}
-    # That one takes ids, and is tested with the Transformer.
-    assert classes - {L.TokenEmbedding} == {type(make()) for make, _ in CASES.values()}
+    # These take ids or references, and have tests of their own.
+    others = {L.TokenEmbedding, L.MultiScaleDeformableAttention}
+    assert classes - others == {type(make()) for make, _ in CASES.values()}
 
 
 @every_case
