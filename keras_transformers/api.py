@@ -22,7 +22,7 @@ from keras_transformers.storage import user_path
 from keras_transformers.tasks import TASKS, Task
 from keras_transformers.tasks.task import Examples
 from keras_transformers.training import data as run_data
-from keras_transformers.training.recipe import Recipe, load_recipe, shipped_recipes
+from keras_transformers.training.recipe import ModelSettings, Recipe, load_recipe, shipped_recipes
 from keras_transformers.training.run import run
 from keras_transformers.training.run_folder import RunFolder
 
@@ -108,7 +108,8 @@ def train(
         recipe: A YAML file, or a name from `list_recipes`.
         data: A data set's path; or, with `task`, ready batches such as `task.dataset` gives.
         task: A model of your own, in place of the recipe's. It is trained as it is, in place.
-        start_from: A hub id or a model's path, in place of the recipe's starting model.
+        start_from: A hub id or a model's path, in place of the recipe's starting model. One for
+            another task takes the place of the recipe's backbone.
         source, target: The languages, for translation.
         minutes: Fit the whole schedule to this much time from the first step.
         overrides: Recipe values by dotted key, such as `{"training.batch_size": 8}`.
@@ -116,10 +117,9 @@ def train(
         callbacks: Keras callbacks. An epoch, to them, is the stretch between two validations.
         strategy: Defaults to the current one. Build a `task`'s model in its scope.
     """
-    start = {"model.checkpoint": os.fspath(start_from), "model.preset": None} if start_from else {}
     languages = given(source=source, target=target)
     changes = {f"data.{side}": language for side, language in languages.items()}
-    settings = load_recipe(recipe, {**(overrides or {}), **start, **changes})
+    settings = load_recipe(recipe, {**(overrides or {}), **changes})
     if minutes is not None and not 0 < minutes < float("inf"):
         raise UserError(f"--minutes must be above 0; got {minutes}.")
     if task is not None and start_from is not None:
@@ -142,7 +142,7 @@ def train(
             raise UserError("`validation_data` goes with batches; a path brings its own splits.")
         if task is None:
             with strategy.scope():
-                task, examples = _starting_task(settings, user_path(data))
+                task, examples, settings = _starting_task(settings, user_path(data), start_from)
         else:
             examples = task.read(user_path(data), TRAIN)
         batches = run_data.from_files(task, settings, user_path(data), examples)
@@ -151,20 +151,30 @@ def train(
     return Predictor(KerasRuntime(task), batches.held_out)
 
 
-def _starting_task(recipe: Recipe, data: Path) -> tuple[Task, Examples]:
-    """And the examples to train it on."""
+def _starting_task(
+    recipe: Recipe, data: Path, start_from: str | Path | None
+) -> tuple[Task, Examples, Recipe]:
+    """And the examples to train it on, and the recipe with what it started from."""
     model, kind = recipe.model, TASKS[recipe.task]
     if not data.exists():
         raise UserError(f"{data} does not exist.")
-    if model.checkpoint:
-        task = _for_recipe(load(model.checkpoint).runtime.keras_task(), recipe, model.checkpoint)
+    name = os.fspath(start_from) if start_from else model.checkpoint or model.backbone
+    start = load(name).runtime.keras_task() if name else None
+    is_backbone = model.backbone and not (start_from and start and start.kind == recipe.task)
+    if start and not is_backbone:
+        task = _for_recipe(start, recipe, str(name))
         settings = task.completed(recipe.data)
         examples = kind.read_for_training(data, settings)
-        return task.for_fine_tuning(model.options, examples, settings), examples
-    if model.preset is None:
+        task = task.for_fine_tuning(model.options, examples, settings)
+        model = ModelSettings(checkpoint=name, options=model.options)
+    elif model.preset is None:
         raise UserError("The recipe needs model.checkpoint or model.preset; or pass --from.")
-    examples = kind.read_for_training(data, recipe.data)
-    return kind.from_preset(model.preset, model.options, examples, recipe.data), examples
+    else:
+        examples = kind.read_for_training(data, recipe.data)
+        arguments = (model.preset, model.options, examples, recipe.data)
+        task = kind.on_backbone(start, *arguments) if start else kind.from_preset(*arguments)
+        model = model.model_copy(update={"backbone": name})
+    return task, examples, recipe.model_copy(update={"model": model})
 
 
 def _for_recipe(task: Task, recipe: Recipe, name: str) -> Task:

@@ -1,5 +1,6 @@
 """A model of any kind, ready to use."""
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,7 @@ class Predictor:
         """The same model with other options. One that is None stays as it is.
 
         Translation has `source`, `target`, `beam_size`, `n_best`, `length_penalty`,
-        `extra_length` and `max_length`.
+        `extra_length` and `max_length`. Detection has `min_score`.
         """
         options = {name: value for name, value in options.items() if value is not None}
         # Each is kept, since a new one has to trace its graph.
@@ -49,7 +50,12 @@ class Predictor:
         return self._variants[key] if options else self
 
     def predict(
-        self, inputs: Any, threshold: float | None = None, **options: Any
+        self,
+        inputs: Any,
+        threshold: float | None = None,
+        *,
+        out: str | Path | None = None,
+        **options: Any,
     ) -> list[dict[str, Any]]:
         """One result for each input, in order, as `predict --json` prints them.
 
@@ -57,16 +63,19 @@ class Predictor:
             inputs: One or many. For images: a file, a folder, a glob, encoded bytes, a uint8
                 array, a Pillow image. For text: a sentence as a string, or a `Path` or an open
                 file with a sentence a line.
-            threshold: Leave out what scores lower.
+            threshold: Leave out what scores lower. A detector's default is 0.5, or 0.35 for one
+                with a sigmoid for each class.
+            out: A folder for a picture of each result.
             **options: As for `configured`, such as `beam_size=1`.
         """
-        return all_or_raise(self.configured(**options).predict_each(inputs, threshold))
+        return all_or_raise(self.configured(**options).predict_each(inputs, threshold, out))
 
     def predict_each(
-        self, inputs: Any, threshold: float | None = None
+        self, inputs: Any, threshold: float | None = None, out: str | Path | None = None
     ) -> Iterator[dict[str, Any] | UserError]:
         """As `predict`, but streaming, and a bad input yields its error and stops nothing."""
         self.task.check_can_predict()
+        stems: set[str] = set()
         for batch in windows(self.task.inputs(inputs), self.task.read_ahead):
             contents = [_content(item) for item in batch]
             pairs = [
@@ -79,7 +88,11 @@ class Predictor:
                 elif isinstance(outputs := next(served), UserError):
                     yield outputs
                 else:
-                    yield self.task.result(item.name, content, outputs, threshold)
+                    result = self.task.result(item.name, content, outputs, threshold)
+                    if out is not None:
+                        stem = user_path(out) / _new_stem(item.name, stems)
+                        result = self.task.write_result(result, content, stem)
+                    yield result
 
     def evaluate(
         self, data: str | Path, split: str | None = None, label_map: LabelMap | None = None
@@ -128,8 +141,8 @@ class Predictor:
             precision: "float32" or "bfloat16" for a SavedModel; "float32", "float16" or "int8"
                 for LiteRT.
             data: Check on this data set's validation split, and compare scores too.
-            max_drop: The most that the score on `data` may fall. Defaults to 0.01, or to 0.5
-                BLEU.
+            max_drop: The most that the score on `data` may fall. Defaults to 0.01 of top-1,
+                0.015 AP or 0.5 BLEU.
             size: The (height, width) that the network is fed.
             batch_size: A `.tflite`'s fixed batch size. Defaults to 1.
             xla: Compile the SavedModel's network. The server must then enable XLA.
@@ -148,6 +161,15 @@ class Predictor:
         """
         self.task.check_can_predict()
         return benchmark(self.runtime, batch_size)
+
+
+def _new_stem(name: str, taken: set[str]) -> str:
+    """Inputs from different folders may share a name, and some file systems ignore case."""
+    stem = Path(name).stem
+    numbered = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    stem = next(each for each in numbered if each.casefold() not in taken)
+    taken.add(stem.casefold())
+    return stem
 
 
 def _content(item: Input) -> bytes | UserError:

@@ -6,11 +6,30 @@ import pydantic
 
 from keras_transformers.errors import UserError, suggestion
 
+MOST_PROBLEMS = 10
 
-class Settings(pydantic.BaseModel):
+
+class Record(pydantic.BaseModel):
+    """Part of a file that another program wrote. Keys that we have no use for are ignored."""
+
+    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
+
+    @classmethod
+    def parse(cls, values: Any, source: object, section: tuple[str, ...] = ()) -> Self:
+        """Validates `values`, which came from under the keys `section` in the file `source`."""
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            problems = [_describe(problem, section) for problem in error.errors()[:MOST_PROBLEMS]]
+            raise UserError(f"{source}: " + "\n  ".join(problems)) from None
+
+
+class Settings(Record):
     """Immutable settings that refuse unknown keys."""
 
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = pydantic.ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=False
+    )
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -24,15 +43,6 @@ class Settings(pydantic.BaseModel):
             if unknown:
                 raise ValueError(" Also: ".join(unknown))
         return values
-
-    @classmethod
-    def parse(cls, values: Any, source: object, section: tuple[str, ...] = ()) -> Self:
-        """Validates `values`, which came from under the keys `section` in the file `source`."""
-        try:
-            return cls.model_validate(values)
-        except pydantic.ValidationError as error:
-            problems = [_describe(problem, section) for problem in error.errors()]
-            raise UserError(f"{source}: " + "\n  ".join(problems)) from None
 
 
 def _describe(problem: Any, section: tuple[str, ...]) -> str:

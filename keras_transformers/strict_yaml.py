@@ -28,8 +28,9 @@ _Loader.add_implicit_resolver(
 )
 
 
-def parse_yaml(text: str, source: object) -> Any:
+def parse_yaml(text: str, source: object, as_text: bool = False) -> Any:
+    """With `as_text`, every value stays a string: a class called `no` or `007` keeps its name."""
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text, yaml.BaseLoader if as_text else _Loader)
     except yaml.YAMLError as error:
         raise UserError(f"{source} is not valid YAML: {error}") from None

@@ -114,3 +114,16 @@ def vocabulary():
     from keras_transformers.tasks import Vocabulary
 
     return Vocabulary.learn((text for pair in helpers.number_pairs(50) for text in pair), 330)
+
+
+@pytest.fixture(scope="session")
+def squares(tmp_path_factory):
+    root = helpers.write_squares(tmp_path_factory.mktemp("squares"), "train", 200)
+    return helpers.write_squares(root, "val", 12, seed=1)
+
+
+@pytest.fixture(scope="session")
+def detection_recipe(tmp_path_factory):
+    path = tmp_path_factory.mktemp("recipe") / "squares.yaml"
+    path.write_text(helpers.DETECTION_RECIPE)
+    return path

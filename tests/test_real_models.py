@@ -70,3 +70,20 @@ def test_memory_stays_flat_as_the_corpus_grows(shared_data, tmp_path):
         peaks.append(int(process.stdout))
     print("Peak memory in kB:", peaks)
     assert max(peaks) < 1.1 * peaks[0]
+
+
+def test_detr_r50_keeps_its_score_through_both_exports(shared_data, tmp_path):
+    data, model = shared_data / "coco-val2017", kt.load("facebook/detr-resnet-50")
+    report = model.export(tmp_path / "served", data=data)
+    model.export(tmp_path / "detr.tflite", precision="int8")
+    int8 = kt.load(tmp_path / "detr.tflite").evaluate(data)["ap"]
+    print("AP of the model, the SavedModel and int8:", report["source_ap"], report["ap"], int8)
+    assert [report["source_ap"], report["ap"]] == pytest.approx([0.443] * 2, abs=0.005)
+    assert int8 >= report["source_ap"] - 0.015
+
+
+def test_doordetect_trains_as_it_is(shared_data, tmp_path):
+    data, overrides = shared_data / "doordetect", {"training.steps": 60, "training.validations": 1}
+    tuned = kt.train("detection/detr_finetune", data, tmp_path / "run", overrides=overrides)
+    assert tuned.task.labels == ["door", "handle", "cabinet door", "refrigerator door"]
+    assert tuned.evaluate(data)["ap50"] > 0.03

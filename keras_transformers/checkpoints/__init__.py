@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from keras_transformers.checkpoints import marian, t5, vit
+from keras_transformers.checkpoints import detr, marian, resnet, t5, vit
 from keras_transformers.checkpoints.checkpoint import Checkpoint
 from keras_transformers.checkpoints.hub import download
 from keras_transformers.errors import UserError, listing
@@ -14,6 +14,10 @@ __all__ = ["download", "import_checkpoint", "is_checkpoint"]
 IMPORTERS: dict[str, Callable[[Checkpoint], Task]] = {
     "vit": vit.import_vit,
     "dinov2": vit.import_dinov2,
+    "resnet": resnet.import_transformers,
+    "timm_wrapper": resnet.import_timm,
+    "detr": detr.import_detr,
+    "deformable_detr": detr.import_deformable_detr,
     "marian": marian.import_marian,
     "t5": t5.import_t5,
 }
@@ -26,7 +30,9 @@ def is_checkpoint(folder: Path) -> bool:
 def import_checkpoint(folder: Path, name: str) -> Task:
     """`name` is what the user called the checkpoint, for messages."""
     checkpoint = Checkpoint(folder, name)
-    model_type = str(checkpoint.config.get("model_type"))
+    # timm's own files name an architecture and no type.
+    unstated = "timm_wrapper" if "architecture" in checkpoint.config else None
+    model_type = str(checkpoint.config.get("model_type", unstated))
     if model_type not in IMPORTERS:
         raise UserError(
             f"{name} has model_type {model_type!r}; supported are {listing([*IMPORTERS])}."

@@ -1,7 +1,7 @@
 """A checkpoint folder: its settings, and an account of which of its weights were used."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,12 @@ class Checkpoint:
             raise UserError(f"{self.name}: config.json has no {key!r}.")
         return self.config.get(key, default)
 
+    def require(self, supported: dict[str, Any], config: dict[str, Any] | None = None) -> None:
+        """Refuses any other value of these settings, in `config` or else in the checkpoint's."""
+        for key, value in supported.items():
+            if (stated := (config or self.config).get(key, value)) != value:
+                raise UserError(f"{self.name} has {key} {stated!r}; only {value!r} is supported.")
+
     def activation(self, name: str) -> str:
         if name not in ACTIVATIONS:
             raise UserError(f"{self.name} has the unsupported activation {name!r}.")
@@ -47,7 +53,8 @@ class Checkpoint:
         return read_bytes(self.folder / name)
 
     def labels(self, count: int) -> list[str]:
-        names = self.config.get("id2label") or {}
+        listed = {str(at): name for at, name in enumerate(self.config.get("label_names") or ())}
+        names = self.config.get("id2label") or listed
         return [names.get(str(index), f"LABEL_{index}") for index in range(count)]
 
     @functools.cached_property
@@ -59,7 +66,9 @@ class Checkpoint:
         )
         if not paths:
             parts = "AutoImageProcessor, AutoModelForImageClassification"
-            if self.config.get("is_encoder_decoder"):
+            if "num_queries" in self.config:
+                parts = "AutoImageProcessor, AutoModelForObjectDetection"
+            elif self.config.get("is_encoder_decoder"):
                 parts = "AutoTokenizer, AutoModelForSeq2SeqLM"
             raise UserError(
                 f"{self.name} has no model.safetensors. Pickled weights, such as "
@@ -81,6 +90,9 @@ class Checkpoint:
     def __contains__(self, key: str) -> bool:
         return key in self._files
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
     def __getitem__(self, key: str) -> np.ndarray:
         if key not in self:
             raise UserError(f"{self.name} lacks the weight {key}, which its config.json implies.")
@@ -100,9 +112,13 @@ class Checkpoint:
         kernel = weight.T if weight.ndim == 2 else weight.transpose(2, 3, 1, 0)
         return {f"{ours}/kernel": kernel, f"{ours}/bias": bias}
 
-    def assign(self, model: keras.Model, values: Mapping[str, np.ndarray]) -> None:
-        """Sets every weight of `model` from `values`, which are keyed by path inside the model."""
-        for path, weight in weights_by_path(model).items():
+    def assign(
+        self, model: keras.Model, values: Mapping[str, np.ndarray], without: tuple[str, ...] = ()
+    ) -> None:
+        """Sets the weights that `weights_by_path` gives from `values`, which are keyed alike."""
+        for path, weight in weights_by_path(model, without).items():
+            if path not in values:
+                raise UserError(f"{self.name} has no weight for {path}, which the model needs.")
             if values[path].shape != tuple(weight.shape):
                 raise UserError(
                     f"{self.name}: config.json implies the shape {tuple(weight.shape)} for {path}, "

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from keras_transformers.checkpoints.checkpoint import Checkpoint
-from keras_transformers.checkpoints.image_processor import preprocessing_arguments
+from keras_transformers.checkpoints.image_processor import IMAGENET_PIXELS, preprocessing_arguments
 from keras_transformers.errors import UserError
 from keras_transformers.layers.base import as_pair
 from keras_transformers.models import ViT
@@ -44,8 +44,7 @@ DINOV2_PROCESSOR = {
     "size": {"shortest_edge": 256},
     "do_center_crop": True,
     "crop_size": 224,
-    "image_mean": [0.485, 0.456, 0.406],
-    "image_std": [0.229, 0.224, 0.225],
+    **IMAGENET_PIXELS,
 }
 
 

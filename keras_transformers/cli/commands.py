@@ -28,6 +28,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 LabelMap = Annotated[
     Path | None, typer.Option(help="A JSON object from the data's classes to the model's labels.")
 ]
+Threshold = Annotated[float | None, typer.Option(min=0, max=1, help="Leave out what scores lower.")]
 Source = Annotated[str | None, typer.Option(metavar="LANGUAGE", help="Translate from this.")]
 Target = Annotated[str | None, typer.Option(metavar="LANGUAGE", help="Translate into this.")]
 Beam = Annotated[int | None, typer.Option(min=1, help="Beam width; 1 is greedy. Defaults to 4.")]
@@ -53,7 +54,11 @@ def _report(values: dict[str, Any], as_json: bool) -> None:
         print(json.dumps(values))
         return
     for name, value in values.items():
-        print(f"{name}: {value:.4g}" if isinstance(value, float) else f"{name}: {value}")
+        if isinstance(value, dict):
+            print(f"{name}:")
+            _report({f"  {key}": each for key, each in value.items()}, as_json)
+        else:
+            print(f"{name}: {value:.4g}" if isinstance(value, float) else f"{name}: {value}")
 
 
 @app.command()
@@ -68,9 +73,8 @@ def predict(
     ] = None,
     text: Annotated[list[str] | None, typer.Option(help="A sentence to translate.")] = None,
     as_json: AsJson = False,
-    threshold: Annotated[
-        float | None, typer.Option(min=0, max=1, help="Leave out what scores lower.")
-    ] = None,
+    threshold: Threshold = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for pictures of the results.")] = None,
     source: Source = None,
     target: Target = None,
     beam: Beam = None,
@@ -92,7 +96,7 @@ def predict(
     )
     task, failed = predictor.task, False
     for result in predictor.predict_each(
-        task.command_line_inputs(inputs or [], text or []), threshold
+        task.command_line_inputs(inputs or [], text or []), threshold, out
     ):
         if isinstance(result, UserError):
             complain(result)
@@ -190,7 +194,8 @@ def export(
     ] = None,
     label_map: LabelMap = None,
     max_drop: Annotated[
-        float | None, typer.Option(help="The most that the score may fall: 0.01, or 0.5 BLEU.")
+        float | None,
+        typer.Option(help="The most that the score may fall: 0.01 top-1, 0.015 AP, 0.5 BLEU."),
     ] = None,
     size: Annotated[
         str | None, typer.Option(metavar="HxW", help="The network's input size.")
@@ -211,6 +216,7 @@ def export(
     max_length: Annotated[
         int | None, typer.Option(help="The most tokens in a sentence. Defaults to the model's.")
     ] = None,
+    threshold: Threshold = None,
 ) -> None:
     """Write a SavedModel or a .tflite, if it agrees with the model."""
     sides = None if size is None else _height_and_width(size)
@@ -223,6 +229,7 @@ def export(
         length_penalty=length_penalty,
         n_best=n_best,
         max_length=max_length,
+        min_score=threshold,
     )
     report = predictor.export(
         out,

@@ -54,6 +54,11 @@ def match_classes(
     return [m for m in matches if m is not None]
 
 
+def find_labels(class_names: Sequence[str], labels: Sequence[str]) -> list[int | None]:
+    """The index in `labels` of each of `class_names` that is there."""
+    return [*map(_LabelFinder(labels).find, class_names)]
+
+
 class _LabelFinder:
     def __init__(self, labels: Sequence[str]) -> None:
         # From the strictest reading to the loosest: as written, plainly spelt, as one synonym.

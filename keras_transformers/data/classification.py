@@ -11,6 +11,7 @@ from keras_transformers.data.augmentation import Augmentation, mixup
 from keras_transformers.data.decoding import decode_or_name
 from keras_transformers.data.examples import LabelledImages
 from keras_transformers.data.preprocessing import ImagePreprocessing
+from keras_transformers.data.seeds import with_seeds
 from keras_transformers.data.splits import choose_split
 from keras_transformers.errors import UserError
 
@@ -55,10 +56,6 @@ def training_batches(
 ) -> tf.data.Dataset:
     """(images, labels), shuffled and augmented anew each pass. Repeated, all batches are full."""
 
-    def with_seeds(dataset: tf.data.Dataset, stream: int) -> tf.data.Dataset:
-        numbers = tf.data.Dataset.random(2 * seed + stream, rerandomize_each_iteration=True)
-        return tf.data.Dataset.zip(dataset, numbers.batch(2, drop_remainder=True))
-
     def load(example: tuple[tf.Tensor, ...], seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         name, encoded, label = example
         pixels = augmentation.apply(decode_or_name(encoded, name), preprocessing, seed)
@@ -70,8 +67,8 @@ def training_batches(
         return mixup(images, shares, augmentation.mixup, seed)
 
     stream = examples.stream(seed).repeat() if repeat else examples.stream(seed)
-    loaded = with_seeds(stream, 0).map(load, num_parallel_calls=tf.data.AUTOTUNE)
+    loaded = with_seeds(stream, 2 * seed).map(load, num_parallel_calls=tf.data.AUTOTUNE)
     batches = loaded.batch(batch_size, drop_remainder=repeat)
     if augmentation.mixup:
-        batches = with_seeds(batches, 1).map(mix)
+        batches = with_seeds(batches, 2 * seed + 1).map(mix)
     return batches.prefetch(2)

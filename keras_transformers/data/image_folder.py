@@ -17,8 +17,8 @@ SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 
 def find_splits(root: Path) -> dict[str, Path]:
     """Each split's folder of class folders."""
-    folders = _subfolders(root)
-    nested = {folder.name: folder for folder in folders if _subfolders(folder)}
+    folders = subfolders(root)
+    nested = {folder.name: folder for folder in folders if subfolders(folder)}
     # A folder of pictures of trains is a class: a split has folders inside it.
     splits = [name for name in nested if split_word(name)]
     if len(splits) == 1:
@@ -39,14 +39,16 @@ def find_splits(root: Path) -> dict[str, Path]:
 
 
 def read(folder: Path) -> LabelledImages:
-    by_class = {path.name: images_under(path) for path in _subfolders(folder)}
+    by_class = {path.name: images_under(path) for path in subfolders(folder)}
     images = {name: found for name, found in by_class.items() if found}
     if not images:
         raise UserError(
             f"{folder} has no class folders with images in them. "
             "The layout is FOLDER/[split/]class/image.jpg, or TFRecord shards."
         )
-    _report([path for path in folder.iterdir() if _is_image(path)], folder, "in no class folder")
+    report_skipped(
+        [path for path in folder.iterdir() if _is_image(path)], folder, "in no class folder"
+    )
 
     files = [path for found in images.values() for path in found]
     if unreadable := [str(path) for path in files if not os.access(path, os.R_OK)]:
@@ -77,8 +79,20 @@ def images_under(folder: Path) -> list[Path]:
     """Every image in a folder and its subfolders, in name order."""
     files = _visible_files(folder)
     others = [path for path in files if not _is_image(path)]
-    _report(others, folder, "not JPEG, PNG, WebP, BMP or GIF files")
+    report_skipped(others, folder, "not JPEG, PNG, WebP, BMP or GIF files")
     return [path for path in files if _is_image(path)]
+
+
+def files_under(folder: Path, *suffixes: str) -> list[Path]:
+    return [path for path in _visible_files(folder) if path.suffix.lower() in suffixes]
+
+
+def images_by_stem(folder: Path) -> dict[str, list[Path]]:
+    """Those directly in `folder`, if there is one."""
+    found: dict[str, list[Path]] = {}
+    for path in filter(_is_image, sorted(folder.iterdir()) if folder.is_dir() else []):
+        found.setdefault(path.stem, []).append(path)
+    return found
 
 
 def is_visible(name: str) -> bool:
@@ -89,7 +103,7 @@ def _is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES and is_visible(path.name)
 
 
-def _subfolders(folder: Path) -> list[Path]:
+def subfolders(folder: Path) -> list[Path]:
     with os.scandir(folder) as entries:
         return sorted(Path(e.path) for e in entries if is_visible(e.name) and e.is_dir())
 
@@ -105,7 +119,7 @@ def _visible_files(folder: Path) -> list[Path]:
     return sorted(files)
 
 
-def _report(skipped: list[Path], folder: Path, reason: str) -> None:
+def report_skipped(skipped: list[Path], folder: Path, reason: str) -> None:
     if skipped:
         names = listing([str(path.relative_to(folder)) for path in skipped], limit=3)
         log.warning("Skipped %d file(s) under %s, %s: %s", len(skipped), folder, reason, names)

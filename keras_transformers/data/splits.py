@@ -1,7 +1,10 @@
 """The names that data sets give their splits, and which split a request means."""
 
+import collections
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from keras_transformers.errors import UserError, listing
 
@@ -21,12 +24,38 @@ def split_word(name: str) -> str | None:
     return next((w for w in reversed(re.findall("[a-z]+", name.lower())) if w in ALIASES), None)
 
 
+def role_of(name: str) -> str | None:
+    """`TRAIN`, `VALIDATION` or `TEST`, if `name` is a split's."""
+    return ALIASES.get(split_word(name) or "")
+
+
+def by_split_folder(root: Path, files: Sequence[Path]) -> dict[str, list[Path]]:
+    """Groups files by the first folder on their way from `root` that is named for a split.
+
+    Folders for one purpose, such as train2007 and train2012, are joined.
+    """
+    ways = [path.relative_to(root).parts[:-1] for path in files]
+    # A folder that holds everything, such as door_training, counts only if no other does.
+    shared = len(Path(os.path.commonpath([Path(*way) for way in ways])).parts)
+    if not any(split_word(part) for way in ways for part in way[shared:]):
+        shared = 0
+    names = [next(filter(split_word, way[shared:]), UNSPLIT) for way in ways]
+    roles = {name: role_of(name) or UNSPLIT for name in set(names)}
+    if set(roles.values()) == {TRAIN, UNSPLIT}:
+        return {UNSPLIT: list(files)}
+    joined = {role for role, count in collections.Counter(roles.values()).items() if count > 1}
+    splits: dict[str, list[Path]] = {}
+    for path, name in zip(files, names, strict=True):
+        splits.setdefault(roles[name] if roles[name] in joined else name, []).append(path)
+    return splits
+
+
 def find_split(wanted: str, available: Collection[str]) -> str | None:
     """The data set's own name for a split. Data that is in no named split is for training."""
     if wanted in available:
         return wanted
     role = ALIASES.get(wanted.lower())
-    named = [name for name in available if role and ALIASES.get(split_word(name) or "") == role]
+    named = [name for name in available if role and role_of(name) == role]
     if named:
         # `train` rather than `train_extra`.
         return min(named, key=len)

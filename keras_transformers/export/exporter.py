@@ -29,8 +29,8 @@ def export(
     """`Predictor.export` describes the arguments."""
     format = format or ("litert" if out.suffix.lower() == ".tflite" else "saved-model")
     _check_options(format, precision, batch_size, xla)
-    if xla and not task.compiles_with_xla:
-        raise UserError(f"--xla does not apply to {task.kind}.")
+    if xla:
+        task.check_compiles()
     if max_drop is not None and examples is None:
         raise UserError("--max-drop bounds the loss of score on --data, so it needs --data.")
     destination = _litert_path(out) if format == "litert" else _next_version(out)

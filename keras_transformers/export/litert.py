@@ -9,6 +9,7 @@ import tensorflow as tf
 from tensorflow.lite.python.convert_phase import ConverterError
 
 from keras_transformers.errors import UserError, listing
+from keras_transformers.export.int8_kernels import with_int8_kernels
 from keras_transformers.export.saved_model import save_signatures
 from keras_transformers.layers.rows import rank_kept
 from keras_transformers.layers.token_embedding import tables_stored_once
@@ -25,15 +26,17 @@ def write_litert(task: Task, path: Path, precision: str, batch_size: int) -> Non
         save_signatures(task.model, signatures, Path(folder))
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-        if precision != "float32":
+        float_layers = task.float_layers if precision == "int8" else None
+        if precision != "float32" and not float_layers:
             # For int8: weights by channel, and activations quantised row by row as they arrive.
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
         if precision == "float16":
             converter.target_spec.supported_types = [tf.float16]
         try:
-            path.write_bytes(converter.convert())
+            content = converter.convert()
         except ConverterError as error:
             raise UserError(_conversion_failure(str(error))) from error
+    path.write_bytes(with_int8_kernels(content, float_layers) if float_layers else content)
 
     # A zip archive at the end of the file is LiteRT's own way to attach files to a model.
     description = {"precision": precision, "task": stored_description(task)}

@@ -7,16 +7,20 @@ from typing import Any
 import keras
 
 from keras_transformers.data.augmentation import Augmentation
+from keras_transformers.data.box_augmentation import BoxAugmentation
 from keras_transformers.data.vocabulary import Vocabulary
 from keras_transformers.errors import UserError, suggestion
 from keras_transformers.tasks.classification import Classification
+from keras_transformers.tasks.detection import Detection
 from keras_transformers.tasks.task import Task
 from keras_transformers.tasks.translation import Translation
 
 __all__ = [
     "TASKS",
     "Augmentation",
+    "BoxAugmentation",
     "Classification",
+    "Detection",
     "Task",
     "Translation",
     "Vocabulary",
@@ -24,7 +28,9 @@ __all__ = [
     "stored_description",
 ]
 
-TASKS: dict[str, type[Task]] = {task.kind: task for task in (Classification, Translation)}
+TASKS: dict[str, type[Task]] = {
+    task.kind: task for task in (Classification, Detection, Translation)
+}
 PLAIN_NAME = re.compile(r"\w+\.\w+")
 
 

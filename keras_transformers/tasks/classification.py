@@ -14,10 +14,8 @@ import tensorflow as tf
 from keras_transformers.data import classification as pipeline
 from keras_transformers.data.augmentation import Augmentation
 from keras_transformers.data.class_names import LabelMap, match_classes
-from keras_transformers.data.decoding import UNREADABLE, decode_image
+from keras_transformers.data.decoding import decode_image
 from keras_transformers.data.examples import LabelledImages
-from keras_transformers.data.image_inputs import image_inputs, synthetic_images
-from keras_transformers.data.inputs import Input
 from keras_transformers.data.preprocessing import ImagePreprocessing
 from keras_transformers.data.splits import TRAIN
 from keras_transformers.errors import UserError, listing
@@ -27,7 +25,8 @@ from keras_transformers.quiet import log
 from keras_transformers.schema import Settings
 from keras_transformers.storage import user_path
 from keras_transformers.tasks import model_options
-from keras_transformers.tasks.task import Arrays, Task, Tensors
+from keras_transformers.tasks.image_task import ImageTask, checked_class_ids
+from keras_transformers.tasks.task import Arrays, Tensors
 from keras_transformers.tasks.top_k import TopKAccuracy
 
 TOP_K = 5
@@ -54,7 +53,7 @@ class _Description(Settings):
     preprocessing: ImagePreprocessing
 
 
-class Classification(Task):
+class Classification(ImageTask):
     """Gives any Keras image classifier this library's data, training, prediction and export.
 
     Args:
@@ -72,9 +71,7 @@ class Classification(Task):
     """
 
     kind = "classification"
-    input_name = "image_bytes"
     main_score = "top1"
-    unreadable = UNREADABLE
     settings_type = ClassificationSettings
 
     def __init__(
@@ -89,9 +86,7 @@ class Classification(Task):
     ) -> None:
         super().__init__(model)
         self.labels = [str(label) for label in labels]
-        self.class_ids = [*map(int, range(len(labels)) if class_ids is None else class_ids)]
-        if not len(self.class_ids) == len(set(self.class_ids)) == len(self.labels):
-            raise UserError("`class_ids` must hold one distinct number for each label.")
+        self.class_ids = checked_class_ids(class_ids, self.labels)
         self.preprocessing = ImagePreprocessing.parse(
             {"size": as_pair(image_size), **preprocessing}, "Classification"
         )
@@ -183,12 +178,6 @@ class Classification(Task):
         resized = self._with(preprocessing=self.preprocessing.at_size(size))
         resized._try_model()
         return resized
-
-    def inputs(self, inputs: Any) -> list[Input]:
-        return image_inputs(inputs)
-
-    def sample_inputs(self, count: int) -> list[bytes]:
-        return synthetic_images(count)
 
     def result(
         self, name: str, raw: bytes, served: Arrays, threshold: float | None

@@ -9,14 +9,18 @@ from keras_transformers.errors import UserError, suggestion
 from keras_transformers.layers.base import constructor_arguments
 
 
-def preset(family: str, name: str) -> dict[str, Any]:
-    """`family` is a model class's name."""
-    presets = models.PRESETS[family]
-    if name not in presets:
+def family_of(name: str, *families: str) -> str:
+    """Which of these model classes, by name, has the preset."""
+    known = {preset: family for family in families for preset in models.PRESETS[family]}
+    if name not in known:
         raise UserError(
-            f"model.preset: no preset {name!r} for this task. {suggestion(name, presets)}"
+            f"model.preset: no preset {name!r} for this task. {suggestion(name, known)}"
         )
-    return presets[name]
+    return known[name]
+
+
+def preset(family: str, name: str) -> dict[str, Any]:
+    return models.PRESETS[family_of(name, family)][name]
 
 
 def new_model(family: str, name: str, options: dict[str, Any], **from_data: Any) -> keras.Model:

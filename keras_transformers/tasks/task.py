@@ -72,7 +72,7 @@ class Task(abc.ABC):
         settings_type: The schema of a recipe's `data` section.
         read_ahead: How many inputs `serving_batches` gets to arrange at a time.
         keeps_lines_aligned: Whether a bad input still has its line in the command line's output.
-        compiles_with_xla: Whether `network` does.
+        float_layers: A regular expression for the paths of the layers that int8 would spoil.
         model: None when the network lives in an export.
     """
 
@@ -83,7 +83,7 @@ class Task(abc.ABC):
     settings_type: ClassVar[type[Settings]]
     read_ahead: ClassVar[int] = 8
     keeps_lines_aligned: ClassVar[bool] = False
-    compiles_with_xla: ClassVar[bool] = True
+    float_layers: ClassVar[str | None] = None
 
     def __init__(self, model: keras.Model | None) -> None:
         if keras.backend.backend() != "tensorflow":
@@ -139,9 +139,11 @@ class Task(abc.ABC):
     def unreadable(self) -> str:
         """What is wrong with a raw input that `preprocess` fails on."""
 
-    @abc.abstractmethod
-    def check_can_predict(self) -> None:
+    def check_can_predict(self) -> None:  # noqa: B027
         """Raises `UserError` for a model that has to be trained first."""
+
+    def check_compiles(self) -> None:  # noqa: B027
+        """Raises `UserError` if XLA cannot compile `network`."""
 
     @abc.abstractmethod
     def input_specs(self, batch_size: int | None) -> dict[str, tf.TensorSpec]:
@@ -204,6 +206,10 @@ class Task(abc.ABC):
     def format_result(self, result: dict[str, Any]) -> str:
         """A result as one line for a person."""
 
+    def write_result(self, result: dict[str, Any], raw: bytes, stem: Path) -> dict[str, Any]:
+        """Writes a result's files at `stem` plus suffixes of its own, and adds their paths."""
+        raise UserError(f"--out does not apply to {self.kind}, whose results are printed.")
+
     @abc.abstractmethod
     def disagreement(self, inputs: Tensors, outputs: Arrays) -> float:
         """How far an export's `outputs` are from this model's. 1 is as good as unrelated."""
@@ -240,6 +246,13 @@ class Task(abc.ABC):
         cls, preset: str, options: dict[str, Any], examples: Any, settings: Any
     ) -> Self:
         """A new model to train on `examples`. `options` are its constructor arguments."""
+
+    @classmethod
+    def on_backbone(
+        cls, backbone: "Task", preset: str, options: dict[str, Any], examples: Any, settings: Any
+    ) -> Self:
+        """As `from_preset`, around the trained model of another task."""
+        raise UserError(f"model.backbone does not apply to {cls.kind}.")
 
     @abc.abstractmethod
     def for_fine_tuning(self, options: dict[str, Any], examples: Any, settings: Any) -> Self:

@@ -93,8 +93,6 @@ class Translation(Task):
     settings_type = TranslationSettings
     read_ahead = 4096
     keeps_lines_aligned = True
-    # The search's state grows, and loses the sentences that are done.
-    compiles_with_xla = False
 
     def __init__(
         self,
@@ -231,6 +229,10 @@ class Translation(Task):
     def check_can_predict(self) -> None:
         if len(self.directions) > 1:
             raise languages.refusal(self.directions, ". Choose with --source and --target.")
+
+    def check_compiles(self) -> None:
+        # The search's state grows, and loses the sentences that are done.
+        raise UserError("--xla does not apply to translation.")
 
     def input_specs(self, batch_size: int | None) -> dict[str, tf.TensorSpec]:
         return {"source_ids": tf.TensorSpec((batch_size, None), tf.int32, name="source_ids")}

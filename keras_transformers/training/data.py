@@ -72,7 +72,7 @@ def _check_batches(name: str, dataset: Any, task: Task) -> None:
         raise UserError(f"`{name}` must be a tf.data.Dataset of (inputs, targets) batches.")
     inputs = task.as_inputs(spec[0])
     for key, wanted in task.input_specs(None).items():
-        if not (given := inputs[key].shape).is_compatible_with(wanted.shape):
+        if key in inputs and not (given := inputs[key].shape).is_compatible_with(wanted.shape):
             raise UserError(f"`{name}` has {key} of shape {given}; the task's are {wanted.shape}.")
     if dataset.cardinality() == 0:
         raise UserError(f"`{name}` is empty.")

@@ -40,12 +40,15 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 class ModelSettings(Settings):
     checkpoint: str | None = None
     preset: str | None = None
+    backbone: str | None = None
     options: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _one_start(self) -> Self:
         if self.checkpoint and self.preset:
             raise ValueError("give a checkpoint or a preset, and set the other to null.")
+        if self.checkpoint and self.backbone:
+            raise ValueError("a checkpoint brings its own backbone; set that to null.")
         return self
 
 
@@ -85,7 +88,8 @@ class OptimizerSettings(Settings):
 
 
 class ScheduleSettings(Settings):
-    decay: Literal["cosine", "linear", "constant", "inverse_sqrt"] = "cosine"
+    decay: Literal["cosine", "linear", "constant", "inverse_sqrt", "step"] = "cosine"
+    step_share: Fraction = 0.8
     warmup_share: Fraction = 0.1
     warmup_steps: NonNegativeInt | None = None
 

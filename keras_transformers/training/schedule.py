@@ -28,7 +28,7 @@ class Schedule:
         self.minutes = minutes
         self.step = 0
         self.progress = 0.0
-        self._decay = settings.decay
+        self._decay, self._step_share = settings.decay, settings.step_share
         self._warmup = settings.warmup_share
         if settings.warmup_steps is not None and settings.warmup_steps < total_steps:
             self._warmup = settings.warmup_steps / total_steps
@@ -77,4 +77,6 @@ class Schedule:
         at = self.progress if self.minutes else (self.step + 0.5) / self.total_steps
         if at < self._warmup:
             return at / self._warmup
+        if self._decay == "step":
+            return 1.0 if at < self._step_share else 0.1
         return DECAYS[self._decay]((at - self._warmup) / (1 - self._warmup))

@@ -39,6 +39,10 @@ class Steps:
             autograph=False,
         )
         self._outputs = tf.function(self._outputs_by_replica)
+        self._loss_sums = tf.function(
+            lambda targets, outputs: task.loss_sums(targets, outputs, recipe.data),
+            reduce_retracing=True,
+        )
 
     def _trace_gradients(self, batch_spec: Any) -> Any:
         def traced() -> Any:
@@ -81,7 +85,7 @@ class Steps:
 
     def _loss(self, targets: Any, outputs: Tensors, counts: Tensors) -> tf.Tensor:
         sums = self._task.loss_sums(targets, outputs, self._recipe.data)
-        return tf.add_n([tf.math.divide_no_nan(sums[term], counts[term]) for term in sums])
+        return tf.add_n([sums[term] / tf.maximum(counts[term], 1.0) for term in sums])
 
     def _local_gradients(self, batch: Any, counts: Tensors) -> tuple[tf.Tensor, list[tf.Tensor]]:
         inputs, targets = batch
@@ -143,10 +147,10 @@ class Steps:
                 continue
             arrays = tf.nest.map_structure(lambda tensor: tensor.numpy(), targets)
             metric.update(arrays, to_arrays(self._task.postprocess(outputs)))
-            for term, value in self._task.loss_sums(targets, outputs, self._recipe.data).items():
+            for term, value in self._loss_sums(targets, outputs).items():
                 sums[term] += float(value)
             for term, value in self._task.loss_counts(targets).items():
                 counts[term] += float(value)
         loss = sum(sums[term] / max(counts[term], 1.0) for term in sums)
-        scores = {name: x for name, x in metric.result().items() if not isinstance(x, str)}
+        scores = {name: x for name, x in metric.result().items() if isinstance(x, float)}
         return {"loss": loss, **scores}

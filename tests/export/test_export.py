@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.tools import flatbuffer_utils
 
 import keras_transformers as kt
 from keras_transformers.export import exporter
+from keras_transformers.export.int8_kernels import VERSIONS
 from tests.helpers import COLOURS, normal, run_python, tiny_vit
 
 
@@ -191,3 +193,26 @@ def test_a_mixed_precision_model_exports_in_float32_under_the_home_folder(tmp_pa
     task = kt.tasks.Classification(tiny_vit(dtype="mixed_float16"), COLOURS, 16)
     assert kt.load(task).export("~/a.tflite")["difference"] < 1e-4
     assert (tmp_path / "a.tflite").is_file() and task.model.compute_dtype == "float16"
+
+
+class FloatEnds(kt.tasks.Classification):
+    float_layers = "/last/"
+
+
+def test_int8_leaves_the_tasks_float_layers_alone(tmp_path):
+    """The two dense layers have equal kernels, which the converter stores once."""
+    steps = [keras.layers.Conv2D(48, 4, 4), keras.layers.GlobalMaxPooling2D()]
+    steps += [keras.layers.Dense(48, "relu", name=name) for name in ("first", "last")]
+    model = keras.Sequential([keras.Input((8, 8, 3)), *steps, keras.layers.Dense(3)])
+    steps[3].set_weights(steps[2].get_weights())
+    path = tmp_path / "a.tflite"
+    assert kt.load(FloatEnds(model, COLOURS, 8)).export(path, precision="int8")["difference"] < 0.02
+    stored = flatbuffer_utils.read_model(str(path))
+    (graph,) = stored.subgraphs
+    kernels = [
+        graph.tensors[op.inputs[1]]
+        for op in graph.operators
+        if stored.operatorCodes[op.opcodeIndex].builtinCode in VERSIONS
+    ]
+    sizes = [len(stored.buffers[kernel.buffer].data) // np.prod(kernel.shape) for kernel in kernels]
+    assert sizes == [1, 1, 4, 4]

@@ -14,7 +14,7 @@ import keras_transformers as kt
 from keras_transformers import layers as L
 from keras_transformers.export.litert import write_litert
 from keras_transformers.runtimes.litert_signature import BufferedSignature
-from tests.helpers import COLOURS, TINY, normal, numpy, randomize
+from tests.helpers import COLOURS, TINY, normal, numpy, randomize, tiny_detector
 
 pytestmark = [
     pytest.mark.slow,
@@ -88,11 +88,10 @@ class WithoutSearch(kt.tasks.Translation):
         return {name: signatures[name] for name in ("encode", "logits_step")}
 
 
+@pytest.mark.parametrize("positions", ["relative", "sinusoidal"])
 @pytest.mark.parametrize(("enforce_f32", "limit"), [(True, 1e-4), (False, 3e-2)])
-def test_steps_with_relative_positions_run_wholly_on_the_gpu(
-    vocabulary, tmp_path, enforce_f32, limit
-):
-    model = kt.models.Transformer(len(vocabulary), 1, 64, 2, 64, positions="relative", max_length=8)
+def test_steps_run_wholly_on_the_gpu(vocabulary, tmp_path, positions, enforce_f32, limit):
+    model = kt.models.Transformer(len(vocabulary), 1, 64, 2, 64, positions=positions, max_length=8)
     write_litert(
         WithoutSearch(randomize(model, 0.05), vocabulary), tmp_path / "a.tflite", "float32", 1
     )
@@ -107,3 +106,24 @@ def test_steps_with_relative_positions_run_wholly_on_the_gpu(
         np.testing.assert_allclose(
             state["logits"][0], expected[:, place], atol=limit * np.abs(expected).max()
         )
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        (kt.models.DETR, {}),
+        (kt.models.DeformableDETR, {}),
+        (kt.models.DeformableDETR, {"refine_boxes": True, "two_stage": True}),
+    ],
+)
+def test_detectors_run_wholly_on_the_gpu_in_float32(tmp_path, family, options):
+    model = randomize(tiny_detector(family, **options), 0.05)
+    kt.load(kt.tasks.Detection(model, COLOURS)).export(tmp_path / "a.tflite", size=(48, 64))
+    images, mask = normal(1, 48, 64, 3), np.ones((1, 48, 64), "float32")
+    mask[:, 32:] = 0
+    detect = BufferedSignature(compiled_for_gpu(tmp_path / "a.tflite", True), "detect_48x64")
+    found = detect({"images": images, "mask": mask})
+    expected = numpy(keras.tree.flatten(model((images, mask)))[0])[:, -1]
+    np.testing.assert_allclose(
+        np.concatenate([found["boxes"], found["logits"]], 2), expected, atol=1e-3
+    )

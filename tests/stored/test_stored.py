@@ -48,3 +48,14 @@ def test_translators_translate_as_they_did(folder, name):
     stored = expected(folder / "translation")
     (result,) = kt.load(folder / "translation" / name).predict(stored["input"])
     assert result == stored | {"score": pytest.approx(stored["score"], abs=1e-4)}
+
+
+@pytest.mark.parametrize("name", ["run", "served", "model.tflite", "deformable.keras"])
+def test_detectors_detect_what_they_did(folder, name):
+    path, stored = folder / "detection" / name, expected(folder / "detection")
+    if name == "deformable.keras":
+        found = keras.saving.load_model(path)(normal(1, 16, 24, 3))[0][0, -1, 0]
+        assert found.numpy() == pytest.approx(stored["deformable"], abs=1e-4)
+    else:
+        best = kt.load(path).predict(noise(48, 48), threshold=0)[0]["objects"][0]
+        assert best == {key: pytest.approx(x, abs=1e-3) for key, x in stored["best"].items()}

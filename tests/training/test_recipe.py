@@ -10,10 +10,11 @@ from tests.helpers import TINY_RECIPE
 @pytest.mark.parametrize("name", kt.list_recipes())
 def test_shipped_recipes_are_valid_and_survive_being_written(name, tmp_path):
     recipe = load_recipe(name)
-    family = {"classification": "ViT", "translation": "Transformer"}[recipe.task]
-    assert recipe.model.checkpoint or recipe.model.preset in PRESETS[family]
+    assert recipe.model.checkpoint or recipe.model.preset
     if recipe.model.preset:
-        small = {"depth": 1, "width": 48, "hidden_dim": 8}
+        (family,) = (name for name in PRESETS if recipe.model.preset in PRESETS[name])
+        small = {"depth": 1, "width": 96, "hidden_dim": 8}
+        small |= {"backbone": "resnet18"} if recipe.task == "detection" else {}
         assert new_model(family, recipe.model.preset, {**recipe.model.options, **small}).built
     (tmp_path / "copy.yaml").write_text(recipe.to_yaml())
     assert load_recipe(tmp_path / "copy.yaml") == recipe
@@ -80,3 +81,9 @@ def test_misspelt_names_get_suggestions():
         load_recipe("classification/vit_fintune")
     with pytest.raises(kt.UserError, match="Did you mean 'dropout'"):
         new_model("ViT", "vit_micro4", {"dropuot": 0.1})
+
+
+@pytest.mark.parametrize(("side", "message"), [(600, "augmentation.scales"), (900, "long_side")])
+def test_a_detectors_sizes_must_go_together(side, message):
+    with pytest.raises(kt.UserError, match=message):
+        load_recipe("detection/deformable_small", {"data.short_side": side})
