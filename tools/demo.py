@@ -1,12 +1,15 @@
-"""`make demo`: trains a small ViT on handwritten digits, exports it both ways and runs the exports.
+"""`make demo`: trains a small ViT on digits and runs both its exports; then runs a trained DETR.
 
 The digits are those that scikit-learn ships, from the UCI repository (E. Alpaydin and C. Kaynak).
+The photograph is the United States Navy's portrait of Grace Hopper, which matplotlib ships.
 """
 
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
+from matplotlib.cbook import get_sample_data
 from PIL import Image
 from sklearn.datasets import load_digits
 
@@ -22,9 +25,7 @@ def write_digits(folder: Path) -> None:
         Image.fromarray(np.round(pixels * 255 / 16).astype(np.uint8)).save(path)
 
 
-def main() -> None:
-    Path("runs").mkdir(exist_ok=True)
-    folder = Path("runs", Path(tempfile.mkdtemp(prefix="demo-", dir="runs")).name)
+def classify(folder: Path) -> None:
     data = folder / "digits"
     write_digits(data)
 
@@ -41,6 +42,23 @@ def main() -> None:
         for result in exported.predict(samples):
             print(f"  {result['input']}: {exported.task.format_result(result)}")
     print(f"\nNext: .venv/bin/keras-transformers predict saved_models/digits {samples[0]}")
+
+
+def detect(folder: Path) -> None:
+    photograph = get_sample_data("grace_hopper.jpg", asfileobj=False)
+    (result,) = kt.load("facebook/detr-resnet-50").predict(photograph, out=folder)
+    found = ", ".join(f"{each['label']} {each['score']:.2f}" for each in result["objects"])
+    print(f"\nDETR finds {found}. The picture is {result['picture']}")
+
+
+def main() -> None:
+    Path("runs").mkdir(exist_ok=True)
+    folder = Path("runs", Path(tempfile.mkdtemp(prefix="demo-", dir="runs")).name)
+    classify(folder)
+    try:
+        detect(folder)
+    except kt.UserError as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from classification_worker import HUB_ID, Work, arguments, serve
+from image_worker import VIT, Work, arguments, serve
 
 import keras_transformers as kt
 
@@ -16,7 +16,7 @@ EXPORTS = {
 
 
 def inference(contestant: str, folder: Path) -> dict[str, Work]:
-    predictor = kt.load(folder / EXPORTS[contestant][0] if contestant in EXPORTS else HUB_ID)
+    predictor = kt.load(folder / EXPORTS[contestant][0] if contestant in EXPORTS else VIT)
 
     def network(paths):
         inputs = predictor.task.preprocess(np.array([path.read_bytes() for path in paths], object))
@@ -29,7 +29,7 @@ def inference(contestant: str, folder: Path) -> dict[str, Work]:
 
 
 def training(contestant: str) -> dict[str, Work]:
-    task = kt.load(HUB_ID).task
+    task = kt.load(VIT).task
     import keras
     import tensorflow as tf
 
@@ -62,7 +62,7 @@ def training(contestant: str) -> dict[str, Work]:
 if __name__ == "__main__":
     contestant, folder, images = arguments()
     if contestant == "prepare":
-        source = kt.load(HUB_ID)
+        source = kt.load(VIT)
         for name, precision in EXPORTS.values():
             source.export(folder / name, precision=precision)
     elif contestant.startswith(("fit", "train")):

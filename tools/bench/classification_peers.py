@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import torch
-from classification_worker import HUB_ID, Work, arguments, serve
+from image_worker import VIT, Work, arguments, serve
 from PIL import Image
 from transformers import AutoImageProcessor, ViTForImageClassification
 
-PROCESSOR = AutoImageProcessor.from_pretrained(HUB_ID)
+PROCESSOR = AutoImageProcessor.from_pretrained(VIT)
 
 
 def pixels_of(paths: list[Path]) -> torch.Tensor:
@@ -21,7 +21,7 @@ def prepare(folder: Path) -> None:
     from onnxruntime.quantization import quantize_dynamic
     from onnxruntime.transformers.optimizer import optimize_model
 
-    model = ViTForImageClassification.from_pretrained(HUB_ID, attn_implementation="eager").eval()
+    model = ViTForImageClassification.from_pretrained(VIT, attn_implementation="eager").eval()
     torch.onnx.export(
         model,
         (torch.zeros(2, 3, 224, 224),),
@@ -54,7 +54,7 @@ def inference(contestant: str, folder: Path) -> dict[str, Work]:
             return session.run(None, {"pixels": pixels.numpy()})[0]
     else:
         dtype = torch.bfloat16 if "bfloat16" in contestant else torch.float32
-        model = ViTForImageClassification.from_pretrained(HUB_ID, dtype=dtype).eval()
+        model = ViTForImageClassification.from_pretrained(VIT, dtype=dtype).eval()
 
         @torch.inference_mode()
         def logits(pixels):
@@ -68,7 +68,7 @@ def inference(contestant: str, folder: Path) -> dict[str, Work]:
 
 
 def training() -> dict[str, Work]:
-    model = ViTForImageClassification.from_pretrained(HUB_ID).train()
+    model = ViTForImageClassification.from_pretrained(VIT).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
 
     def train(paths):

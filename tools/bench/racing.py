@@ -52,7 +52,8 @@ class Track:
 
     def __init__(self, task: str, folder: Path, pythons: dict[str, str]) -> None:
         self._task, self._folder, self._pythons = task, folder, pythons
-        for side in pythons:
+        # The peers go first, since ours may start from a checkpoint that they write.
+        for side in ("peers", "ours"):
             prepared = subprocess.run(
                 self._command(side, "prepare"), capture_output=True, text=True
             )

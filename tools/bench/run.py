@@ -11,9 +11,14 @@ import tempfile
 from pathlib import Path
 
 import classification
+import detection
 import translation
 
-TASKS = {"classification": classification.run, "translation": translation.run}
+TASKS = {
+    "classification": classification.run,
+    "translation": translation.run,
+    "detection": detection.run,
+}
 
 
 def main() -> None:

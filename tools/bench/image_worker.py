@@ -1,4 +1,4 @@
-"""The half of a benchmark process that both environments share: it times work on request.
+"""What the benchmark processes for images share in both environments: timing work on request.
 
 A worker loads one contestant, then answers each line `[work, batch size]` on standard input with
 a line of JSON. Only one worker is at work at a time.
@@ -10,14 +10,16 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-HUB_ID = "google/vit-base-patch16-224"
-CALLS_A_TURN = 3
+import numpy as np
+
+VIT = "google/vit-base-patch16-224"
+DETR = "facebook/detr-resnet-50"
 
 Work = Callable[[list[Path]], Callable[[], object]]
 """Image files -> a call to time. "files" work returns each image's best class."""
 
 
-def serve(works: dict[str, Work], images: list[Path]) -> None:
+def serve(works: dict[str, Work], images: list[Path], calls_a_turn: int = 3) -> None:
     for line in sys.stdin:
         work, batch = json.loads(line)
         if work == "classes":
@@ -25,7 +27,7 @@ def serve(works: dict[str, Work], images: list[Path]) -> None:
             answer = [int(best) for chunk in chunks for best in works["files"](chunk)()]
         else:
             call, answer = works[work](images[:batch]), []
-            for _ in range(1 + CALLS_A_TURN):
+            for _ in range(1 + calls_a_turn):
                 start = time.perf_counter()
                 call()
                 answer.append(1000 * (time.perf_counter() - start))
@@ -38,3 +40,14 @@ def arguments() -> tuple[str, Path, list[Path]]:
     """The contestant, the folder of exports, and the images."""
     contestant, folder = sys.argv[1], Path(sys.argv[2])
     return contestant, folder, [*map(Path, json.loads((folder / "images.json").read_text()))]
+
+
+def detector_name(contestant: str, folder: Path) -> str:
+    return DETR if contestant.startswith("DETR") else str(folder / "deformable")
+
+
+def made_up_objects(images: int) -> np.ndarray:
+    """15 for each image, twice COCO's average: (images, 15, 5)."""
+    random = np.random.default_rng(0)
+    parts = random.uniform(0.2, 0.8, (images, 15, 2)), random.uniform(0.05, 0.3, (images, 15, 2))
+    return np.concatenate([*parts, random.integers(90, size=(images, 15, 1))], 2, dtype="float32")
