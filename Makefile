@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
 VULKAN := .venv-vulkan
-PORTABLE_TESTS := tests/layers tests/losses tests/models
+# On JAX, nearly all the time goes into compiling ops that run once.
+ON_JAX := KERAS_BACKEND=jax JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest --quiet --numprocesses 2
 
 .PHONY: demo test lint test-full parity bench
 
@@ -28,7 +29,7 @@ demo: .venv/demo.installed
 
 test: .venv/test.installed
 	$(BIN)/pytest --quiet --numprocesses 2 -m "not slow"
-	KERAS_BACKEND=jax $(BIN)/pytest --quiet --numprocesses 2 $(PORTABLE_TESTS)
+	$(ON_JAX) tests/layers tests/losses
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .
@@ -37,6 +38,7 @@ lint: .venv/test.installed
 	$(BIN)/lint-imports
 
 test-full: test $(VULKAN)/installed
+	$(ON_JAX) tests/models
 	VK_ICD_FILENAMES=$$(echo $(CURDIR)/$(VULKAN)/share/vulkan/icd.d/lvp_icd.*.json) \
 		XDG_RUNTIME_DIR=$(CURDIR)/$(VULKAN) $(BIN)/pytest --quiet -m slow
 

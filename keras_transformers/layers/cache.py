@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
+import keras
 from keras import ops
 
 from keras_transformers.layers.base import Tensor
@@ -22,7 +23,8 @@ def select(cached: Tensor, new: Tensor, index: Tensor) -> Tensor:
         new = ops.take(new, ops.clip(step, 0, steps - 1), axis=2)
     # A graph cannot raise, and a write that was dropped would go unnoticed; NaN does not.
     overflows = ops.reshape(ops.cast(index, "int32"), (1, 1, 1, 1)) + steps > ops.shape(cached)[2]
-    new = ops.where(overflows, ops.cast(math.nan, new.dtype), new)
+    spoilt = math.nan if keras.backend.is_float_dtype(new.dtype) else -1
+    new = ops.where(overflows, ops.cast(spoilt, new.dtype), new)
     return ops.where(ops.logical_or(is_new, overflows), new, cached)
 
 

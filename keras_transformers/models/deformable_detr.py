@@ -223,9 +223,9 @@ class DeformableDETR(Detector):
 def _start_neutral(heads: Heads, size_logit: float = 0.0) -> None:
     """At first the boxes stay at their references, and every class is unlikely."""
     last = heads.box_layers[-1]
-    last.kernel.assign(ops.zeros_like(last.kernel))
+    last.kernel.assign(ops.zeros(last.kernel.shape))
     last.bias.assign([0.0, 0.0, size_logit, size_logit])
-    heads.classes.bias.assign(ops.full_like(heads.classes.bias, -math.log(1 / CLASS_PRIOR - 1)))
+    heads.classes.bias.assign(ops.full(heads.classes.bias.shape, -math.log(1 / CLASS_PRIOR - 1)))
 
 
 def _logit(shares: Tensor) -> Tensor:

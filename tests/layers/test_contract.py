@@ -35,7 +35,7 @@ CASES = {
     "decoder block": (lambda **k: L.DecoderBlock(2, 16, **PRE_NORM, **k), [SEQUENCE, MEMORY]),
     "decoder-only block": (lambda **k: L.DecoderBlock(2, 16, **k), [SEQUENCE]),
     "encoder": (lambda **k: L.Encoder(L.EncoderBlock(2, 16, **PRE_NORM), 2, **k), [SEQUENCE]),
-    "restricted encoder": (lambda **k: L.Encoder(restricted_block(**k), 3), [LONG]),
+    "restricted encoder": (lambda **k: L.Encoder(restricted_block(**k), 2), [LONG]),
     "decoder": (lambda **k: L.Decoder(L.DecoderBlock(2, 16), 2, **k), [SEQUENCE, MEMORY]),
 }
 every_case = pytest.mark.parametrize("name", CASES)
@@ -187,6 +187,13 @@ def test_keras_files_load_in_a_fresh_process(tmp_path):
     assert process.returncode == 0, process.stderr
     for name, outputs in expected.items():
         assert_close(np.load(tmp_path / f"{name}.npy"), outputs, atol=1e-6)
+
+
+def test_each_block_of_a_loaded_stack_has_its_own_attention(tmp_path):
+    model = keras.Sequential([keras.Input(SEQUENCE[1:]), L.Encoder(restricted_block(), 3)])
+    randomize(model).save(tmp_path / "own.keras")
+    loaded = keras.saving.load_model(tmp_path / "own.keras")
+    assert_close(loaded(normal(*SEQUENCE)), model(normal(*SEQUENCE)))
 
 
 def test_a_later_format_is_refused():

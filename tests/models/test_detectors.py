@@ -13,6 +13,8 @@ VARIANTS = {
     "deformable": (DeformableDETR, {}),
     "two stages": (DeformableDETR, {"refine_boxes": True, "two_stage": True}),
 }
+# JAX compiles each op for each shape, unless it compiles them all at once.
+IS_JAX = keras.backend.backend() == "jax"
 every_variant = pytest.mark.parametrize("name", VARIANTS)
 
 
@@ -25,6 +27,7 @@ def predictions(model, inputs):
     return numpy(keras.tree.flatten(model(inputs))[0])
 
 
+@pytest.mark.skipif(IS_JAX, reason="the counts do not depend on the backend")
 @pytest.mark.parametrize(
     ("family", "preset", "total"),
     [
@@ -68,7 +71,7 @@ def test_plain_fit_learns_and_the_file_loads(name, tmp_path):
     model, inputs = tiny(name, decoder_depth=3), (normal(2, 32, 48, 3), np.ones((2, 32, 48), bool))
     objects = np.float32([[[0.3, 0.4, 0.2, 0.3, 2]], [[-1] * 5]])
     loss = MatchingLoss("softmax" if name == "detr" else "focal")
-    model.compile(keras.optimizers.Adam(1e-3), loss, jit_compile=False)
+    model.compile(keras.optimizers.Adam(1e-3), loss, jit_compile=IS_JAX)
     losses = model.fit(inputs, objects, epochs=15, verbose=0).history["loss"]
     assert losses[-1] < 0.7 * losses[0]
     model.save(tmp_path / "own.keras")
