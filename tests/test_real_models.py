@@ -46,14 +46,14 @@ def test_t5_small_keeps_its_translations_through_both_exports(shared_data, tmp_p
 
 
 PEAK_MEMORY = """
-import resource, sys
+import pathlib, re, sys
 import keras_transformers as kt
-from tests.helpers import run_python, write_pairs
 
 changes = {"training.steps": 10, "training.validations": 1, "model.preset": "transformer_tiny"}
 changes |= {"data.source": "en", "data.target": "de"}
 kt.train("translation/transformer_small", *sys.argv[1:], overrides=changes)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+# Not `getrusage`, whose peak starts at that of the parent process.
+print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
 """
 
 
@@ -83,7 +83,7 @@ def test_detr_r50_keeps_its_score_through_both_exports(shared_data, tmp_path):
 
 
 def test_doordetect_trains_as_it_is(shared_data, tmp_path):
-    data, overrides = shared_data / "doordetect", {"training.steps": 60, "training.validations": 1}
+    data, overrides = shared_data / "doordetect", {"training.steps": 240, "training.validations": 1}
     tuned = kt.train("detection/detr_finetune", data, tmp_path / "run", overrides=overrides)
     assert tuned.task.labels == ["door", "handle", "cabinet door", "refrigerator door"]
     assert tuned.evaluate(data)["ap50"] > 0.03

@@ -194,10 +194,8 @@ class Detection(ImageTask):
         )
         canvas = tf.constant(steps.within) if steps.within else tf.reduce_max(sides, axis=0)
         images, mask = tf.map_fn(pad, packed, fn_output_signature=(tf.float32, tf.bool))
-        inputs, specs = (
-            {"images": images, "mask": mask, "image_size": sizes},
-            self.input_specs(None),
-        )
+        inputs = {"images": images, "mask": mask, "image_size": sizes}
+        specs = self.input_specs(None)
         return {name: tf.ensure_shape(inputs[name], specs[name].shape) for name in specs}
 
     def network(self, inputs: Tensors) -> Tensors:

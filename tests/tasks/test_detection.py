@@ -16,6 +16,7 @@ from pycocotools.cocoeval import COCOeval
 
 import keras_transformers as kt
 from keras_transformers.models import DETR, DeformableDETR, ResNet
+from keras_transformers.models.presets import NO_DROPOUT
 from keras_transformers.tasks import Classification, Detection
 from tests.helpers import COLOURS, encode, noise, randomize, run_python, tiny_detector
 
@@ -124,6 +125,26 @@ def test_the_tflite_keeps_the_score_on_both_orientations(detector, squares, tmp_
     assert report["ap"] == pytest.approx(report["source_ap"], abs=1e-3)
     with pytest.raises(kt.UserError, match="--batch must be 1"):
         detector.export(tmp_path / "b.tflite", batch_size=2)
+
+
+def test_an_export_is_exported_again_compiled_and_in_bfloat16(served, squares, tmp_path):
+    options = {"precision": "bfloat16", "size": (48, 64), "xla": True, "data": squares}
+    assert kt.load(served).export(tmp_path, max_drop=0.05, **options)["ap"] > 0.3
+
+
+@pytest.mark.slow
+def test_two_replicas_train_a_detector(squares, detection_recipe, two_replicas, tmp_path):
+    """A batch of three leaves their shares unequal."""
+    losses, start = [], tiny_detector(DeformableDETR).get_weights()
+    for name, strategy in (("one", tf.distribute.get_strategy()), ("two", two_replicas)):
+        with strategy.scope():
+            task = Detection(tiny_detector(DeformableDETR, **NO_DROPOUT), COLOURS, **SIDES)
+        task.model.set_weights(start)
+        options = {"task": task, "strategy": strategy}
+        overrides = {"training.steps": 1, "training.batch_size": 3}
+        kt.train(detection_recipe, squares, tmp_path / name, overrides=overrides, **options)
+        losses.append(json.loads((tmp_path / name / "history.jsonl").read_text())["loss"])
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
 
 
 def test_detr_exports_at_one_size_and_reports_its_own_class_ids(tmp_path):
