@@ -74,6 +74,7 @@ def test_memory_stays_flat_as_the_corpus_grows(shared_data, tmp_path):
 
 def test_detr_r50_keeps_its_score_through_both_exports(shared_data, tmp_path):
     data, model = shared_data / "coco-val2017", kt.load("facebook/detr-resnet-50")
+    assert len(set(model.task.labels) - {"N/A"}) == 80
     report = model.export(tmp_path / "served", data=data)
     model.export(tmp_path / "detr.tflite", precision="int8")
     int8 = kt.load(tmp_path / "detr.tflite").evaluate(data)["ap"]

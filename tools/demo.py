@@ -40,7 +40,7 @@ def classify(folder: Path) -> None:
         exported = kt.load(path)
         print(f"\n{path}: validation top-1 {exported.evaluate(data)['top1']:.3f}")
         for result in exported.predict(samples):
-            print(f"  {result['input']}: {exported.task.format_result(result)}")
+            print(f"  {exported.task.format_result(result)}")
     print(f"\nNext: .venv/bin/keras-transformers predict saved_models/digits {samples[0]}")
 
 

@@ -40,6 +40,9 @@ PROPOSAL_NAMES: Names = {
     "queries": "pos_trans",
     "query_norm": "pos_trans_norm",
 }
+# COCO named these, "door" for one, and never labelled them. A model has learnt never to give them,
+# so a user's class of the same name must not start from their weights.
+UNUSED_COCO_IDS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
 BACKBONE_PREFIXES = ("model.backbone.conv_encoder.model.", "model.backbone.model.")
 
 
@@ -98,7 +101,10 @@ def import_deformable_detr(checkpoint: Checkpoint) -> Detection:
 
 def _task(checkpoint: Checkpoint, model: Detector, values: Values) -> Detection:
     checkpoint.assign(model, values, without=("backbone/",))
-    return Detection(model, checkpoint.labels(model.num_classes), **scaling_arguments(checkpoint))
+    labels = checkpoint.labels(model.num_classes)
+    if labels[12:14] == ["street sign", "stop sign"] and len(labels) == 91:
+        labels = ["N/A" if id in UNUSED_COCO_IDS else name for id, name in enumerate(labels)]
+    return Detection(model, labels, **scaling_arguments(checkpoint))
 
 
 def _options(checkpoint: Checkpoint, values: Values) -> dict[str, Any]:
