@@ -26,19 +26,12 @@ def new_detector(
             )
         if "backbone" in options:
             raise UserError("model.backbone, or --from, sets the backbone; model.options cannot.")
-        usual = PRESETS["ResNet"][PRESETS[family][preset]["backbone"]]
-        if backbone.model.stages != usual["stages"] or backbone.model.bottleneck != usual.get(
-            "bottleneck", True
-        ):
-            log.warning(
-                "%s gets model.backbone in place of its %s.",
-                preset,
-                PRESETS[family][preset]["backbone"],
-            )
+        resnet, usual_name = backbone.model, PRESETS[family][preset]["backbone"]
+        usual = model_options.preset("ResNet", usual_name)
+        if (resnet.stages, resnet.bottleneck) != (usual["stages"], usual.get("bottleneck", True)):
+            log.warning("%s gets model.backbone in place of its %s.", preset, usual_name)
         is_dilated = usual.get("dilated", False)
-        changes["backbone"] = backbone.model.adapted(
-            num_classes=None, dilated=is_dilated, **AS_BACKBONE
-        )
+        changes["backbone"] = resnet.adapted(num_classes=None, dilated=is_dilated, **AS_BACKBONE)
     return model_options.new_model(family, preset, options, **changes)
 
 
