@@ -41,7 +41,8 @@ class Predictor:
         """The same model with other options. One that is None stays as it is.
 
         Translation has `source`, `target`, `beam_size`, `n_best`, `length_penalty`,
-        `extra_length` and `max_length`. Detection has `min_score`.
+        `extra_length` and `max_length`. Detection has `min_score`. Segmentation has `whole`,
+        `scales`, `flip` and `ignore`.
         """
         options = {name: value for name, value in options.items() if value is not None}
         # Each is kept, since a new one has to trace its graph.
@@ -65,7 +66,8 @@ class Predictor:
                 file with a sentence a line.
             threshold: Leave out what scores lower. A detector's default is 0.5, or 0.35 for one
                 with a sigmoid for each class.
-            out: A folder for a picture of each result.
+            out: A folder for a picture of each result, and for masks. Without it, a result's
+                `mask` is an array.
             **options: As for `configured`, such as `beam_size=1`.
         """
         return all_or_raise(self.configured(**options).predict_each(inputs, threshold, out))

@@ -39,9 +39,18 @@ LengthPenalty = Annotated[
 Ensemble = Annotated[
     list[str] | None, typer.Option(metavar="MODEL", help="Translate together with this model.")
 ]
+Whole = Annotated[
+    bool | None, typer.Option("--whole", help="Segment each image in one piece, not in windows.")
+]
+Scales = Annotated[
+    str | None, typer.Option(metavar="0.75,1,1.25", help="Segment at these scales, and average.")
+]
+Flip = Annotated[bool | None, typer.Option("--flip", help="Segment the mirror image too.")]
 
 
 def _load(model: str, ensemble: list[str] | None, **options: Any) -> "kt.Predictor":
+    if options.get("scales") is not None:
+        options["scales"] = options["scales"].split(",")
     return kt.load([model, *(ensemble or [])], **options)
 
 
@@ -74,13 +83,16 @@ def predict(
     text: Annotated[list[str] | None, typer.Option(help="A sentence to translate.")] = None,
     as_json: AsJson = False,
     threshold: Threshold = None,
-    out: Annotated[Path | None, typer.Option(help="A folder for pictures of the results.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for pictures and masks.")] = None,
     source: Source = None,
     target: Target = None,
     beam: Beam = None,
     length_penalty: LengthPenalty = None,
     ensemble: Ensemble = None,
     n_best: NBest = None,
+    whole: Whole = None,
+    scales: Scales = None,
+    flip: Flip = None,
 ) -> None:
     """Print one line for each input. A bad input is reported and the rest are still done."""
     if not (inputs or text):
@@ -93,6 +105,9 @@ def predict(
         beam_size=beam,
         length_penalty=length_penalty,
         n_best=n_best,
+        whole=whole,
+        scales=scales,
+        flip=flip,
     )
     task, failed = predictor.task, False
     for result in predictor.predict_each(
@@ -104,7 +119,9 @@ def predict(
             if task.keeps_lines_aligned:
                 print(json.dumps({"error": str(result)}) if as_json else "")
         else:
-            print(json.dumps(result) if as_json else task.format_result(result))
+            # A mask that was not written to a file is an array, and prints as null.
+            line = json.dumps(result, default=lambda _: None)
+            print(line if as_json else task.format_result(result))
     if failed:
         raise typer.Exit(2)
 
@@ -121,10 +138,25 @@ def evaluate(
     beam: Beam = None,
     length_penalty: LengthPenalty = None,
     ensemble: Ensemble = None,
+    whole: Whole = None,
+    scales: Scales = None,
+    flip: Flip = None,
+    ignore: Annotated[
+        int | None, typer.Option(min=0, help="The value in the masks that is not scored.")
+    ] = None,
 ) -> None:
     """Score a model on labelled data."""
     predictor = _load(
-        model, ensemble, source=source, target=target, beam_size=beam, length_penalty=length_penalty
+        model,
+        ensemble,
+        source=source,
+        target=target,
+        beam_size=beam,
+        length_penalty=length_penalty,
+        whole=whole,
+        scales=scales,
+        flip=flip,
+        ignore=ignore,
     )
     _report(predictor.evaluate(data, split, label_map), as_json)
 
@@ -195,7 +227,7 @@ def export(
     label_map: LabelMap = None,
     max_drop: Annotated[
         float | None,
-        typer.Option(help="The most that the score may fall: 0.01 top-1, 0.015 AP, 0.5 BLEU."),
+        typer.Option(help="The most that the score may fall: 0.01, 0.015 AP or 0.5 BLEU."),
     ] = None,
     size: Annotated[
         str | None, typer.Option(metavar="HxW", help="The network's input size.")
@@ -217,6 +249,9 @@ def export(
         int | None, typer.Option(help="The most tokens in a sentence. Defaults to the model's.")
     ] = None,
     threshold: Threshold = None,
+    whole: Whole = None,
+    scales: Scales = None,
+    flip: Flip = None,
 ) -> None:
     """Write a SavedModel or a .tflite, if it agrees with the model."""
     sides = None if size is None else _height_and_width(size)
@@ -230,6 +265,9 @@ def export(
         n_best=n_best,
         max_length=max_length,
         min_score=threshold,
+        whole=whole,
+        scales=scales,
+        flip=flip,
     )
     report = predictor.export(
         out,

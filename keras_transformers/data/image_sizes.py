@@ -18,7 +18,7 @@ def upright_boxes(
 
     Boxes are taken to be drawn on the upright image, unless the `stated` size shows otherwise.
     """
-    stored, orientation = _header(path)
+    stored, orientation = stored_size(path)
     size = stored[::-1] if orientation >= 5 else stored
     height, width = stated or size
     shares = corners / [width, height, width, height]
@@ -32,7 +32,8 @@ def upright_boxes(
     )
 
 
-def _header(path: Path) -> tuple[tuple[int, int], int]:
+def stored_size(path: Path) -> tuple[tuple[int, int], int]:
+    """The (height, width) before any rotation, and the EXIF orientation."""
     try:
         with Image.open(path) as image:
             # Without an EXIF block among its first chunks, Pillow would decode a whole PNG to look.

@@ -35,11 +35,19 @@ class PixelSteps(Settings):
     def _for_each_channel(cls, value: object) -> object:
         return (value,) * 3 if isinstance(value, int | float) else value
 
-    def _resized(self, pixels: tf.Tensor, resized: Any, size: Any) -> tf.Tensor:
-        """The central `size` pixels of the image at size `resized`; only they are computed."""
-        resized = tf.cast(resized, tf.float32)
-        scale = resized / tf.cast(tf.shape(pixels)[:2], tf.float32)
-        shift = -tf.floor((resized - tf.cast(size, tf.float32)) / 2)
+    def scaled_to(self, pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+        """uint8 (height, width, 3) -> uint8 (*size, 3)."""
+        resized = tf.cond(
+            tf.reduce_all(size == tf.shape(pixels)[:2]),
+            lambda: pixels,
+            lambda: self.part(pixels, size, size, (0, 0)),
+        )
+        return tf.ensure_shape(resized, (None, None, 3))
+
+    def part(self, pixels: tf.Tensor, resized: Any, size: Any, start: Any) -> tf.Tensor:
+        """`size` pixels from `start` of the image at size `resized`; only they are computed."""
+        scale = tf.cast(resized, tf.float32) / tf.cast(tf.shape(pixels)[:2], tf.float32)
+        shift = -tf.cast(start, tf.float32)
         # Columns, rounding, then rows: the order that the pretrained models were scored with.
         for axis in (1, 0):
             pixels = tf.transpose(pixels, (1, 0, 2))
@@ -106,7 +114,8 @@ class ImagePreprocessing(PixelSteps):
 
     def resize(self, pixels: tf.Tensor, resized: tf.Tensor | None = None) -> tf.Tensor:
         """The central `size` pixels of the image at size `resized`; only they are computed."""
-        pixels = self._resized(pixels, self.size if resized is None else resized, self.size)
+        resized = tf.cast(self.size if resized is None else resized, tf.int32)
+        pixels = self.part(pixels, resized, self.size, (resized - self.size) // 2)
         return tf.ensure_shape(pixels, (*self.size, 3))
 
 
@@ -133,13 +142,7 @@ class ImageScaling(PixelSteps):
         else:
             short = tf.cast(self.short_side if short_side is None else short_side, tf.float64)
             scale = tf.minimum(short / tf.reduce_min(sides), self.long_side / tf.reduce_max(sides))
-        size = tf.maximum(tf.cast(sides * scale + 1e-6, tf.int32), 1)
-        resized = tf.cond(
-            tf.reduce_all(size == tf.shape(pixels)[:2]),
-            lambda: pixels,
-            lambda: self._resized(pixels, size, size),
-        )
-        return tf.ensure_shape(resized, (None, None, 3))
+        return self.scaled_to(pixels, tf.maximum(tf.cast(sides * scale + 1e-6, tf.int32), 1))
 
     def canvases(self, short_sides: Sequence[int] = ()) -> list[tuple[int, int]]:
         """A few (height, width), smallest first, one of which holds whatever `fit` gives."""

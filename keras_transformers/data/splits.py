@@ -50,6 +50,15 @@ def by_split_folder(root: Path, files: Sequence[Path]) -> dict[str, list[Path]]:
     return splits
 
 
+def with_trainval_resolved(splits: dict[str, list[Path]]) -> dict[str, list[Path]]:
+    """Pascal VOC's `trainval` holds nothing more than `train` and `val`, but may stand in."""
+    others = {name: paths for name, paths in splits.items() if name != "trainval"}
+    if "trainval" in splits and not find_split(TRAIN, others):
+        held_out = set(others.get(find_split(VALIDATION, others) or "", ()))
+        others[TRAIN] = [path for path in splits["trainval"] if path not in held_out]
+    return others
+
+
 def find_split(wanted: str, available: Collection[str]) -> str | None:
     """The data set's own name for a split. Data that is in no named split is for training."""
     if wanted in available:

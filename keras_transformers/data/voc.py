@@ -12,7 +12,7 @@ from keras_transformers.data.image_folder import (
     images_by_stem,
     report_skipped,
 )
-from keras_transformers.data.splits import ALIASES, TRAIN, VALIDATION, by_split_folder, find_split
+from keras_transformers.data.splits import ALIASES, by_split_folder, with_trainval_resolved
 from keras_transformers.errors import UserError, listing
 from keras_transformers.storage import read_bytes, read_text
 
@@ -53,12 +53,7 @@ def _listed_splits(data: Path, files: list[Path]) -> dict[str, list[Path]]:
                 raise UserError(f"{path} lists {len(missing)} without XML: {listing(missing, 5)}.")
             if stems:
                 splits.setdefault(name, []).extend(by_stem[stem] for stem in stems)
-    if "trainval" in splits and not find_split(TRAIN, splits):
-        held_out = set(splits.get(find_split(VALIDATION, splits) or "", ()))
-        splits[TRAIN] = [path for path in splits.pop("trainval") if path not in held_out]
-    # Beside train and val, it holds nothing more.
-    splits.pop("trainval", None)
-    return splits
+    return with_trainval_resolved(splits)
 
 
 def _parse(path: Path) -> _Document | None:

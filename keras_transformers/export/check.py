@@ -9,7 +9,7 @@ from keras_transformers.errors import UserError
 from keras_transformers.runtimes import Runtime, score
 from keras_transformers.runtimes.precision import TOLERANCES
 from keras_transformers.runtimes.runtime import to_arrays
-from keras_transformers.tasks.task import Examples
+from keras_transformers.tasks.task import Examples, Stages
 
 SAMPLES = 8
 
@@ -35,7 +35,8 @@ def check_export(
         )
 
     # The export's own decoding and postprocessing must lead where its network does.
-    expected, served = to_arrays(task.postprocess(outputs)), exported.serve(raw)
+    stages = Stages(task.preprocess, exported.network, task.postprocess)
+    expected, served = to_arrays(task.serve(tf.constant(raw), stages)), exported.serve(raw)
     for name, values in expected.items():
         if values.dtype.kind == "f" and not np.allclose(
             served[name], values, atol=TOLERANCES[precision]

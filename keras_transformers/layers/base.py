@@ -112,6 +112,12 @@ def weights_by_path(
     return {path: weight for path, weight in weights.items() if not path.startswith(without)}
 
 
+def weights_outside(layer: keras.layers.Layer, part: keras.layers.Layer) -> dict[str, Tensor]:
+    """As `weights_by_path`, without a part that was built apart and so has paths of its own."""
+    others = set(map(id, part.weights))
+    return {path: w for path, w in weights_by_path(layer).items() if id(w) not in others}
+
+
 def copy_weights(sources: dict[str, Tensor], targets: dict[str, keras.Variable]) -> None:
     for path in sorted(sources.keys() | targets.keys()):
         source, target = sources.get(path), targets.get(path)

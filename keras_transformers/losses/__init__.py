@@ -5,11 +5,13 @@ from keras_transformers.losses.boxes import generalized_iou
 from keras_transformers.losses.cross_entropy import SmoothedCrossEntropy
 from keras_transformers.losses.matcher import HungarianMatcher
 from keras_transformers.losses.matching_loss import MatchingLoss
+from keras_transformers.losses.pixel_loss import PixelCrossEntropy
 from keras_transformers.losses.token_loss import TokenCrossEntropy
 
 __all__ = [
     "HungarianMatcher",
     "MatchingLoss",
+    "PixelCrossEntropy",
     "SmoothedCrossEntropy",
     "TokenCrossEntropy",
     "generalized_iou",

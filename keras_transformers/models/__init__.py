@@ -7,12 +7,14 @@ from keras_transformers.models.detr import DETR
 from keras_transformers.models.ensemble import Ensemble
 from keras_transformers.models.presets import PRESETS
 from keras_transformers.models.resnet import ResNet
+from keras_transformers.models.setr import SETR
 from keras_transformers.models.transformer import Transformer
 from keras_transformers.models.vit import ViT
 
 __all__ = [
     "DETR",
     "PRESETS",
+    "SETR",
     "BeamSearch",
     "DeformableDETR",
     "Ensemble",

@@ -15,7 +15,7 @@ from keras_transformers.layers.base import (
     built_dense,
     check_choice,
     copy_weights,
-    weights_by_path,
+    weights_outside,
 )
 from keras_transformers.layers.rows import by_rows
 from keras_transformers.models.presets import PRESETS
@@ -151,7 +151,7 @@ class Detector(Configured, keras.Model):
             raise ValueError("The trained backbone cannot be swapped for another.")
         copy = type(self).from_config({**self.get_config(), **overrides, **count})
         copy.backbone.set_weights(self.backbone.get_weights())
-        sources, targets = (_without_backbone(model) for model in (self, copy))
+        sources, targets = (weights_outside(model, model.backbone) for model in (self, copy))
         for path in sources.keys() & targets.keys():
             if classes is not None and "/classes/" in path:
                 sources[path] = self._kept_classes(sources[path], targets[path], classes, path)
@@ -170,11 +170,6 @@ class Detector(Configured, keras.Model):
             new[..., place] = average if index is None else old[..., index]
         new[..., len(classes) :] = old[..., self.num_classes :]
         return new
-
-
-def _without_backbone(model: Detector) -> dict[str, Tensor]:
-    others = set(map(id, model.backbone.weights))
-    return {path: w for path, w in weights_by_path(model).items() if id(w) not in others}
 
 
 def shrunk_mask(mask: Tensor | None, features: Tensor) -> Tensor | None:

@@ -22,6 +22,12 @@ def _for_coco(backbone: str, **more: Any) -> dict[str, Any]:
     return {"num_classes": 91, "backbone": backbone, **more}
 
 
+def _setr(head: str, backbone: str, **more: Any) -> dict[str, Any]:
+    # Cityscapes' classes and crop, which the paper's parameter counts are for.
+    return {"num_classes": 19, "image_size": (768, 768), "head": head, "backbone": backbone, **more}
+
+
+LIGHT_HEAD = {"channels": 128, "stages": 3, "auxiliary": False, "image_size": (256, 256)}
 TWO_STAGE = {"refine_boxes": True, "two_stage": True}
 NO_DROPOUT = {"dropout": 0.0, "attention_dropout": 0.0, "hidden_dropout": 0.0}
 
@@ -72,5 +78,18 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             **{"depth": 2, "decoder_depth": 3, "width": 128, "num_heads": 4, "hidden_dim": 512},
             **{"num_queries": 100, **TWO_STAGE, **NO_DROPOUT},
         ),
+    },
+    "SETR": {
+        "setr_naive_b16": _setr("naive", "vit_b16"),
+        "setr_pup_b16": _setr("pup", "vit_b16"),
+        "setr_mla_b16": _setr("mla", "vit_b16"),
+        "setr_naive_l16": _setr("naive", "vit_l16"),
+        "setr_pup_l16": _setr("pup", "vit_l16"),
+        "setr_mla_l16": _setr("mla", "vit_l16"),
+        # Not from the paper: small enough to train on a laptop.
+        "setr_naive_light": _setr("naive", "vit_s16", **LIGHT_HEAD),
+        "setr_pup_light": _setr("pup", "vit_s16", **LIGHT_HEAD),
+        "setr_mla_light": _setr("mla", "vit_s16", **LIGHT_HEAD),
+        "setr_micro": _setr("pup", "vit_micro4", channels=32, stages=2, image_size=(64, 64)),
     },
 }

@@ -50,6 +50,7 @@ class ViT(Configured, keras.Model):
         dropout: After the positions, after attention and after both feed-forward layers.
         activation, gated, norm_epsilon, attention_dropout, stochastic_depth, layer_scale: As in
             `EncoderBlock`.
+        final_norm: Whether a layer norm follows the last block. SETR's backbone has none.
 
     Example:
         >>> model = ViT.from_preset("vit_ti16", num_classes=10)
@@ -79,6 +80,7 @@ class ViT(Configured, keras.Model):
         attention_dropout: float = 0.0,
         stochastic_depth: float = 0.0,
         layer_scale: float | None = None,
+        final_norm: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{"name": "vit", **kwargs})
@@ -104,6 +106,7 @@ class ViT(Configured, keras.Model):
         self.attention_dropout = attention_dropout
         self.stochastic_depth = stochastic_depth
         self.layer_scale = layer_scale
+        self.final_norm = final_norm
         # The arguments fix every weight's shape, so the model is ready before its first call.
         self.build((None, *self.image_size, channels))
 
@@ -155,7 +158,7 @@ class ViT(Configured, keras.Model):
             stochastic_depth=self.stochastic_depth,
             layer_scale=self.layer_scale,
         )
-        self.encoder = Encoder(block, self.depth, name="encoder", **policy)
+        self.encoder = Encoder(block, self.depth, self.final_norm, name="encoder", **policy)
         self.encoder.build((None, None, self.width))
 
         pooled_dim = self.width * (2 if self.pooling == "token_and_mean" else 1)
@@ -170,12 +173,18 @@ class ViT(Configured, keras.Model):
                 "head", self.feature_dim, self.num_classes, kernel_initializer="zeros", **policy
             )
 
-    def _embed(self, images: Tensor, training: bool | None = None) -> Tensor:
-        """Images -> the encoder's input, (batch, tokens, width), with any class token first."""
-        features = images if self.stem is None else self.stem(images)
-        grid = self.patches(features)
+    @property
+    def stride(self) -> int:
+        """The pixels from one token to the next."""
+        return self.patch_size * (1 if self.stem is None else self.stem.stride)
+
+    def _grid(self, images: Tensor) -> Tensor:
+        return self.patches(images if self.stem is None else self.stem(images))
+
+    def _embed(self, grid: Tensor, class_token: bool, training: bool | None) -> Tensor:
+        """The patches -> the encoder's input, (batch, tokens, width), any class token first."""
         tokens, positions = flatten_grid(grid), flatten_grid(self.grid_positions(grid))
-        if self.pooling != "mean":
+        if class_token and self.pooling != "mean":
             # The class token rides on the positions, which fold into one constant. Joined to the
             # patches instead, a float16 constant makes LiteRT's GPU return zeros.
             first = ops.cast(ops.add(self.class_token, self.class_position), positions.dtype)
@@ -190,10 +199,24 @@ class ViT(Configured, keras.Model):
         """Images -> every token after the final norm, (batch, tokens, width)."""
         return self(images, return_tokens=True, training=training)
 
+    def feature_maps(
+        self, images: Tensor, class_token: bool = True, training: bool | None = None
+    ) -> list[Tensor]:
+        """Images -> each block's patch tokens, not normed, (batch, rows, columns, width).
+
+        Without `class_token`, the blocks never see that token.
+        """
+        grid = self._grid(images)
+        tokens = self._embed(grid, class_token, training)
+        outputs = self.encoder(tokens, return_all_blocks=True, training=training)
+        if class_token and self.pooling != "mean":
+            outputs = [tokens[:, 1:] for tokens in outputs]
+        return [ops.reshape(tokens, ops.shape(grid)) for tokens in outputs]
+
     def call(
         self, images: Tensor, return_tokens: bool = False, training: bool | None = None
     ) -> Tensor:
-        tokens = self._embed(images, training)
+        tokens = self._embed(self._grid(images), class_token=True, training=training)
         if return_tokens:
             return self.encoder(tokens, training=training)
         # When only the class token is read, the last block need not compute the other rows.
@@ -237,11 +260,15 @@ class ViT(Configured, keras.Model):
             **overrides: Constructor arguments that leave the weights' shapes alone, such as
                 `dropout`; or `image_size`, to store the positions resized.
         """
-        if num_classes is not None:
-            overrides = {"num_classes": num_classes, "representation_dim": None, **overrides}
+        if num_classes is None:
+            return self.copied(**overrides)
+        overrides = {"num_classes": num_classes, "representation_dim": None, **overrides}
+        return self.copied(without=("head/", "representation/"), **overrides)
+
+    def copied(self, without: tuple[str, ...] = (), **overrides: Any) -> Self:
+        """A copy that has all these weights but those whose paths start with `without`."""
         copy = type(self).from_config({**self.get_config(), **overrides})
-        fresh = () if num_classes is None else ("head/", "representation/")
-        sources, targets = weights_by_path(self, fresh), weights_by_path(copy, fresh)
+        sources, targets = weights_by_path(self, without), weights_by_path(copy, without)
         if (table := "positions/table") in sources and table in targets:
             rows, columns, _ = targets[table].shape
             sources[table] = resize_grid(sources[table], rows, columns, copy.resize_method)

@@ -1,19 +1,12 @@
 """Labelled boxes on a photograph."""
 
-import colorsys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-# Steps of this size around the hues keep neighbouring classes apart.
-GOLDEN_RATIO = 0.618034
-
-
-def class_colour(class_id: int) -> tuple[int, ...]:
-    """Light enough for black text."""
-    return tuple(round(255 * x) for x in colorsys.hsv_to_rgb(class_id * GOLDEN_RATIO % 1, 0.6, 1))
+from keras_transformers.plots.colours import class_colour
 
 
 def draw_boxes(pixels: np.ndarray, objects: Sequence[dict[str, Any]]) -> Image.Image:

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_transformers.runtimes.runtime import to_arrays
-from keras_transformers.tasks.task import Arrays, Task, Tensors
+from keras_transformers.tasks.task import Arrays, Stages, Task, Tensors
 
 
 def raw_spec(task: Task) -> tf.TensorSpec:
@@ -23,8 +23,9 @@ class KerasRuntime:
             input_signature=[task.input_specs(None)],
             jit_compile=xla or None,
         )
+        stages = Stages(task.preprocess, self.network_graph, task.postprocess)
         self.serving_graph = tf.function(
-            lambda raw: task.postprocess(self.network_graph(task.preprocess(raw))),
+            lambda raw: task.serve(raw, stages),
             input_signature=[raw_spec(task)],
             autograph=False,
         )

@@ -24,7 +24,7 @@ from keras_transformers.runtimes.keras_runtime import raw_spec
 from keras_transformers.runtimes.litert_signature import BufferedSignature
 from keras_transformers.runtimes.runtime import DESCRIPTION_FILE, to_arrays
 from keras_transformers.storage import parse_json
-from keras_transformers.tasks.task import Arrays, Task, Tensors
+from keras_transformers.tasks.task import Arrays, Stages, Task, Tensors
 
 
 class LiteRTRuntime:
@@ -60,10 +60,11 @@ class LiteRTRuntime:
 
     def _take(self, task: Task) -> None:
         self.task = task
-        self._preprocess = tf.function(
-            task.preprocess, input_signature=[raw_spec(task)], autograph=False
+        self._stages = Stages(
+            tf.function(task.preprocess, input_signature=[raw_spec(task)], autograph=False),
+            self.network,
+            tf.function(task.postprocess, reduce_retracing=True, autograph=False),
         )
-        self._postprocess = tf.function(task.postprocess, reduce_retracing=True, autograph=False)
 
     def configured(self, **options: Any) -> Self:
         task = self.task.configured(**options)
@@ -77,8 +78,7 @@ class LiteRTRuntime:
         return runtime
 
     def serve(self, raw: Sequence[bytes]) -> Arrays:
-        outputs = self.network(self._preprocess(tf.constant(list(raw), tf.string)))
-        return to_arrays(self._postprocess(outputs))
+        return to_arrays(self.task.serve(tf.constant(list(raw), tf.string), self._stages))
 
     def network(self, inputs: Tensors) -> Arrays:
         arrays = {name: np.asarray(tensor) for name, tensor in inputs.items()}

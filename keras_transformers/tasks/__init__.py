@@ -8,10 +8,12 @@ import keras
 
 from keras_transformers.data.augmentation import Augmentation
 from keras_transformers.data.box_augmentation import BoxAugmentation
+from keras_transformers.data.mask_augmentation import MaskAugmentation
 from keras_transformers.data.vocabulary import Vocabulary
 from keras_transformers.errors import UserError, suggestion
 from keras_transformers.tasks.classification import Classification
 from keras_transformers.tasks.detection import Detection
+from keras_transformers.tasks.segmentation import Segmentation
 from keras_transformers.tasks.task import Task
 from keras_transformers.tasks.translation import Translation
 
@@ -21,6 +23,8 @@ __all__ = [
     "BoxAugmentation",
     "Classification",
     "Detection",
+    "MaskAugmentation",
+    "Segmentation",
     "Task",
     "Translation",
     "Vocabulary",
@@ -29,7 +33,7 @@ __all__ = [
 ]
 
 TASKS: dict[str, type[Task]] = {
-    task.kind: task for task in (Classification, Detection, Translation)
+    task.kind: task for task in (Classification, Detection, Segmentation, Translation)
 }
 PLAIN_NAME = re.compile(r"\w+\.\w+")
 

@@ -1,7 +1,6 @@
 """Image classification."""
 
 import dataclasses
-import random
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -23,10 +22,9 @@ from keras_transformers.layers.base import as_pair
 from keras_transformers.losses import SmoothedCrossEntropy
 from keras_transformers.quiet import log
 from keras_transformers.schema import Settings
-from keras_transformers.storage import user_path
 from keras_transformers.tasks import model_options
-from keras_transformers.tasks.image_task import ImageTask, checked_class_ids
-from keras_transformers.tasks.task import Arrays, Tensors
+from keras_transformers.tasks.image_task import ImageTask, gives_logits, logit_distance
+from keras_transformers.tasks.task import Arrays, Task, Tensors
 from keras_transformers.tasks.top_k import TopKAccuracy
 
 TOP_K = 5
@@ -73,6 +71,7 @@ class Classification(ImageTask):
     kind = "classification"
     main_score = "top1"
     settings_type = ClassificationSettings
+    description_type = _Description
 
     def __init__(
         self,
@@ -84,55 +83,22 @@ class Classification(ImageTask):
         from_logits: bool | None = None,
         **preprocessing: Any,
     ) -> None:
-        super().__init__(model)
-        self.labels = [str(label) for label in labels]
-        self.class_ids = checked_class_ids(class_ids, self.labels)
+        super().__init__(model, labels, class_ids)
         self.preprocessing = ImagePreprocessing.parse(
             {"size": as_pair(image_size), **preprocessing}, "Classification"
         )
-        gives_logits = self._try_model() if model is not None and self.labels else True
-        self.from_logits = gives_logits if from_logits is None else from_logits
+        is_logits = self._try_model() if model is not None and self.labels else True
+        self.from_logits = is_logits if from_logits is None else from_logits
 
     def _try_model(self) -> bool:
         """Checks that the model fits the task, and returns whether it gives logits."""
-        size = self.preprocessing.size
-        image = np.random.default_rng(0).uniform(-1, 1, (1, *size, 3)).astype("float32")
-        try:
-            outputs = self.model(image, training=False)
-        except (ValueError, tf.errors.InvalidArgumentError) as error:
-            raise UserError(
-                f"The model does not take {size[0]}x{size[1]} RGB images: {error}"
-            ) from error
+        outputs = self._trial_outputs(self.preprocessing.size)
         if (shape := getattr(outputs, "shape", type(outputs))) != (1, len(self.labels)):
             raise UserError(
                 f"With {len(self.labels)} labels the model must give (batch, {len(self.labels)}); "
                 f"for a batch of 1 it gives {shape}."
             )
-        values = np.asarray(outputs, "float32")
-        rounding = {"float16": 2e-3, "bfloat16": 2e-2}.get(outputs.dtype.name, 1e-5)
-        is_softmax = values.min() >= 0 and abs(values.sum() - 1) < rounding
-        # Keras marks what its softmax and its sigmoid return.
-        if hasattr(outputs, "_keras_logits") and not is_softmax:
-            raise UserError(
-                "The model ends in a sigmoid; one class an image needs logits or a softmax."
-            )
-        return not is_softmax
-
-    def describe(self) -> dict[str, Any]:
-        description = _Description(**{key: getattr(self, key) for key in _Description.model_fields})
-        return {"kind": self.kind, **description.model_dump(mode="json")}
-
-    @classmethod
-    def from_description(
-        cls,
-        description: dict[str, Any],
-        files: dict[str, bytes],
-        source: object,
-        model: keras.Model | None,
-    ) -> Self:
-        stored = dict(_Description.parse(description, source))
-        steps = dict(stored.pop("preprocessing"))
-        return cls(model, image_size=steps.pop("size"), **stored, **steps)
+        return gives_logits(outputs)
 
     def check_can_predict(self) -> None:
         if not self.labels:
@@ -197,11 +163,7 @@ class Classification(ImageTask):
         return f"{result['input']}: {best}"
 
     def disagreement(self, inputs: Tensors, outputs: Arrays) -> float:
-        """As a share of the range of the logits."""
-        both = self.network(inputs)["logits"].numpy(), outputs["logits"]
-        # Softmax ignores a shift of all logits, so one should neither count nor widen the range.
-        expected, found = (logits - logits.mean(axis=1, keepdims=True) for logits in both)
-        return float(np.abs(found - expected).max() / max(np.ptp(expected), 1.0))
+        return logit_distance(self.network(inputs)["logits"].numpy(), outputs["logits"])
 
     @classmethod
     def splits(cls, data: Path) -> list[str]:
@@ -250,11 +212,7 @@ class Classification(ImageTask):
             augmentation: Defaults to a mild crop and a flip.
             seed: Makes the passes repeatable. None takes a random one.
         """
-        if augmentation is not None and not training:
-            raise UserError("`augmentation` applies only with `training=True`.")
-        seed = random.randrange(2**30) if seed is None else seed
-        examples = self.read(user_path(data), split or (TRAIN if training else None))
-        aligned = self.align(examples, label_map)
+        aligned, seed = self._for_dataset(data, split, training, augmentation, seed, label_map)
         if not training:
             return self.validation_batches(aligned, batch_size)
         augmentation = augmentation or Augmentation()
@@ -336,6 +294,13 @@ class Classification(ImageTask):
 
     def metric(self) -> TopKAccuracy:
         return TopKAccuracy(self.class_ids)
+
+
+def pixel_steps(backbone: Task | None) -> dict[str, Any]:
+    """The normalisation that a classifier was trained with, for a model that is built on it."""
+    if not isinstance(backbone, Classification):
+        return {}
+    return backbone.preprocessing.model_dump(include={"mean", "std"})
 
 
 def _count_classes(examples: LabelledImages) -> int:

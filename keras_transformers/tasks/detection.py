@@ -1,6 +1,5 @@
 """Object detection."""
 
-import random
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -14,7 +13,7 @@ from keras_transformers.data import box_formats
 from keras_transformers.data import detection as pipeline
 from keras_transformers.data.box_augmentation import BoxAugmentation
 from keras_transformers.data.boxed_images import BoxedImages
-from keras_transformers.data.class_names import LabelMap, find_labels, match_classes
+from keras_transformers.data.class_names import LabelMap, find_labels
 from keras_transformers.data.decoding import decode_image
 from keras_transformers.data.preprocessing import ImageScaling
 from keras_transformers.data.splits import TRAIN
@@ -25,46 +24,17 @@ from keras_transformers.models.detector import Detector
 from keras_transformers.plots.boxes import draw_boxes
 from keras_transformers.quiet import log
 from keras_transformers.schema import Settings
-from keras_transformers.storage import staged, user_path
+from keras_transformers.storage import staged
 from keras_transformers.tasks import detections, detector_options, model_options
 from keras_transformers.tasks.average_precision import AveragePrecision
-from keras_transformers.tasks.image_task import ImageTask, checked_class_ids
+from keras_transformers.tasks.classification import pixel_steps
+from keras_transformers.tasks.detection_settings import DetectionSettings, LossSettings
+from keras_transformers.tasks.image_task import ImageTask
 from keras_transformers.tasks.sparse_sampling import fastest_sampling
 from keras_transformers.tasks.task import Arrays, Signature, Task, Tensors
 
 # What `predict` shows. A focal loss leaves the scores of equally good detections lower.
 USUAL_THRESHOLDS = {"softmax": 0.5, "focal": 0.35}
-
-
-class LossSettings(Settings):
-    """`MatchingLoss` describes these."""
-
-    class_weight: pydantic.NonNegativeFloat | None = None
-    l1_weight: pydantic.NonNegativeFloat = 5.0
-    giou_weight: pydantic.NonNegativeFloat = 2.0
-    no_object_weight: pydantic.PositiveFloat = 0.1
-    auxiliary: bool = True
-
-
-class DetectionSettings(Settings):
-    """A recipe's `data` section. The two sides default to the starting model's."""
-
-    short_side: pydantic.PositiveInt | None = None
-    long_side: pydantic.PositiveInt | None = None
-    augmentation: BoxAugmentation = BoxAugmentation()
-    loss: LossSettings = LossSettings()
-
-    @pydantic.model_validator(mode="after")
-    def _sides_agree(self) -> Self:
-        short, scales = self.short_side, self.augmentation.scales
-        if short and short > (self.long_side or short):
-            raise ValueError(f"short_side is {short}, so long_side must be at least that.")
-        if short and scales and not min(scales) <= short <= max(scales):
-            raise ValueError(
-                f"the model would train at sides of {min(scales)} to {max(scales)} and be used at "
-                f"{short}. Set augmentation.scales to go with short_side."
-            )
-        return self
 
 
 class _Description(Settings):
@@ -101,6 +71,7 @@ class Detection(ImageTask):
     main_score = "ap"
     default_max_drop = 0.015
     settings_type = DetectionSettings
+    description_type = _Description
     # Rounding the first and the last layers moves boxes by pixels, and saves next to no time.
     float_layers = r"/(stem|heads(_\d+)?)/"
 
@@ -114,9 +85,7 @@ class Detection(ImageTask):
         class_loss: str = "softmax",
         **preprocessing: Any,
     ) -> None:
-        super().__init__(model)
-        self.labels = [str(label) for label in labels]
-        self.class_ids = checked_class_ids(class_ids, self.labels)
+        super().__init__(model, labels, class_ids)
         self.min_score = min_score
         self.preprocessing = ImageScaling.parse(preprocessing, "Detection")
         self._queries, self.class_loss = (0, class_loss) if model is None else self._try_model()
@@ -143,27 +112,6 @@ class Detection(ImageTask):
         super().configured(**options)
         changed.describe()
         return changed
-
-    # Storage
-
-    def describe(self) -> dict[str, Any]:
-        values = {key: getattr(self, key) for key in _Description.model_fields}
-        return {
-            "kind": self.kind,
-            **_Description.parse(values, "Detection").model_dump(mode="json"),
-        }
-
-    @classmethod
-    def from_description(
-        cls,
-        description: dict[str, Any],
-        files: dict[str, bytes],
-        source: object,
-        model: keras.Model | None,
-    ) -> Self:
-        stored = dict(_Description.parse(description, source))
-        steps = dict(stored.pop("preprocessing"))
-        return cls(model, **stored, **steps)
 
     # Serving
 
@@ -313,14 +261,6 @@ class Detection(ImageTask):
     def read_for_training(cls, data: Path, settings: DetectionSettings) -> BoxedImages:
         return box_formats.read_split(data, TRAIN)
 
-    def align(self, examples: BoxedImages, label_map: LabelMap | None = None) -> BoxedImages:
-        used = examples.used_labels()
-        names = [examples.class_names[label] for label in used]
-        matches = match_classes(names, examples.location, self.labels, self.class_ids, label_map)
-        return examples.relabelled(
-            dict(zip(used, matches, strict=True)), self.labels, self.class_ids
-        )
-
     def dataset(
         self,
         data: str | Path,
@@ -344,14 +284,10 @@ class Detection(ImageTask):
             augmentation: Defaults to a flip.
             seed: Makes the passes repeatable. None takes a random one.
         """
-        if augmentation is not None and not training:
-            raise UserError("`augmentation` applies only with `training=True`.")
-        examples = self.read(user_path(data), split or (TRAIN if training else None))
-        aligned = self.align(examples, label_map)
+        aligned, seed = self._for_dataset(data, split, training, augmentation, seed, label_map)
         if not training:
             batches = self.validation_batches(aligned, batch_size)
             return batches.map(lambda inputs, targets: (inputs, targets["objects"]))
-        seed = random.randrange(2**30) if seed is None else seed
         return pipeline.training_batches(
             aligned, self.preprocessing, augmentation or BoxAugmentation(), batch_size, seed, False
         )
@@ -396,7 +332,7 @@ class Detection(ImageTask):
     ) -> Self:
         log.info("The classes are %s.", listing(examples.class_names, limit=10))
         model = detector_options.new_detector(preset, options, len(examples.class_names), backbone)
-        steps = detector_options.pixel_steps(backbone)
+        steps = pixel_steps(backbone)
         task = cls(model, examples.class_names, class_ids=examples.class_ids, **steps)
         return task._sized_by(settings).following(settings)
 

@@ -4,12 +4,10 @@ from typing import Any
 
 import keras
 
-from keras_transformers.errors import UserError
 from keras_transformers.models import PRESETS, ResNet
 from keras_transformers.models.detector import AS_BACKBONE
 from keras_transformers.quiet import log
 from keras_transformers.tasks import model_options
-from keras_transformers.tasks.classification import Classification
 from keras_transformers.tasks.task import Task
 
 
@@ -19,24 +17,11 @@ def new_detector(
     family = model_options.family_of(preset, "DETR", "DeformableDETR")
     changes: dict[str, Any] = {"num_classes": num_classes}
     if backbone is not None:
-        if not isinstance(backbone.model, ResNet):
-            raise UserError(
-                f"A recipe's backbone must be a ResNet, not a {type(backbone.model).__name__}. For "
-                "another, build the detector around it and pass that as `task`."
-            )
-        if "backbone" in options:
-            raise UserError("model.backbone, or --from, sets the backbone; model.options cannot.")
-        resnet, usual_name = backbone.model, PRESETS[family][preset]["backbone"]
+        resnet = model_options.backbone_model(backbone.model, ResNet, options)
+        usual_name = PRESETS[family][preset]["backbone"]
         usual = model_options.preset("ResNet", usual_name)
         if (resnet.stages, resnet.bottleneck) != (usual["stages"], usual.get("bottleneck", True)):
             log.warning("%s gets model.backbone in place of its %s.", preset, usual_name)
         is_dilated = usual.get("dilated", False)
         changes["backbone"] = resnet.adapted(num_classes=None, dilated=is_dilated, **AS_BACKBONE)
     return model_options.new_model(family, preset, options, **changes)
-
-
-def pixel_steps(backbone: Task | None) -> dict[str, Any]:
-    """The normalisation that the backbone was trained with."""
-    if not isinstance(backbone, Classification):
-        return {}
-    return backbone.preprocessing.model_dump(include={"mean", "std"})

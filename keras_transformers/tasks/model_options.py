@@ -32,6 +32,18 @@ def new_model(family: str, name: str, options: dict[str, Any], **from_data: Any)
         raise UserError(f"Cannot build {name} with model.options {options}: {error}") from error
 
 
+def backbone_model(model: keras.Model, family: type, options: dict[str, Any]) -> keras.Model:
+    """The model that `model.backbone` names, if it can be one."""
+    if not isinstance(model, family):
+        raise UserError(
+            f"This recipe's backbone must be a {family.__name__}, not a {type(model).__name__}. "
+            "For another, build a model around it and pass that as `task`."
+        )
+    if "backbone" in options:
+        raise UserError("model.backbone, or --from, sets the backbone; model.options cannot.")
+    return model
+
+
 def adapted_model(model: keras.Model, options: dict[str, Any], **from_data: Any) -> keras.Model:
     """A copy from `model.adapted`, or the model itself if nothing is to change."""
     if not options and not from_data:

@@ -2,9 +2,9 @@
 
 import abc
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import keras
 import numpy as np
@@ -61,8 +61,16 @@ class Signature(Protocol):
         """Runs once, and replaces each input with the output of the same name."""
 
 
+class Stages(NamedTuple):
+    """A task's three stages, as a runtime runs them."""
+
+    preprocess: Callable[[tf.Tensor], Tensors]
+    network: Callable[[Tensors], Any]
+    postprocess: Callable[[Any], Tensors]
+
+
 class Task(abc.ABC):
-    """Serving is `postprocess(network(preprocess(raw)))`, in TensorFlow ops throughout.
+    """Serving is `serve`, which is made of three stages, in TensorFlow ops throughout.
 
     Attributes:
         kind: The task's name in recipes and stored files.
@@ -148,6 +156,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def input_specs(self, batch_size: int | None) -> dict[str, tf.TensorSpec]:
         """What `preprocess` gives and `network` takes."""
+
+    def serve(self, raw: tf.Tensor, stages: Stages) -> Tensors:
+        """Strings, (batch,) -> what is served."""
+        return stages.postprocess(stages.network(stages.preprocess(raw)))
 
     @abc.abstractmethod
     def preprocess(self, raw: tf.Tensor) -> Tensors:

@@ -50,15 +50,21 @@ class GroupedOptimizer:
                 groups.setdefault(scale, []).append(weight)
         if not groups:
             raise UserError("There is nothing to train: every weight is frozen.")
+        self._least_rate = settings.min_learning_rate
         self.variables = [weight for members in groups.values() for weight in members]
         self._groups = [
             (settings.learning_rate * scale, members, _optimizer(settings, members))
             for scale, members in groups.items()
         ]
 
+    def rate(self, peak: float, factor: float) -> float:
+        """At a factor of 0, all groups meet at the same least rate, as in SETR's schedule."""
+        least = min(self._least_rate, peak)
+        return least + (peak - least) * factor
+
     def set_rate_factor(self, factor: float) -> None:
         for peak, _, optimizer in self._groups:
-            optimizer.learning_rate = peak * factor
+            optimizer.learning_rate = self.rate(peak, factor)
 
     def apply(self, gradients: Sequence[tf.Tensor]) -> None:
         remaining = iter(gradients)

@@ -77,6 +77,7 @@ class RateGroup(Settings):
 class OptimizerSettings(Settings):
     name: Literal["adamw", "sgd"] = "adamw"
     learning_rate: PositiveFloat = 1e-3
+    min_learning_rate: NonNegativeFloat = 0.0
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
     epsilon: PositiveFloat = 1e-8
     momentum: Fraction = 0.9
@@ -88,7 +89,7 @@ class OptimizerSettings(Settings):
 
 
 class ScheduleSettings(Settings):
-    decay: Literal["cosine", "linear", "constant", "inverse_sqrt", "step"] = "cosine"
+    decay: Literal["cosine", "linear", "poly", "constant", "inverse_sqrt", "step"] = "cosine"
     step_share: Fraction = 0.8
     warmup_share: Fraction = 0.1
     warmup_steps: NonNegativeInt | None = None

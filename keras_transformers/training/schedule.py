@@ -10,6 +10,7 @@ from keras_transformers.training.recipe import ScheduleSettings
 DECAYS: dict[str, Callable[[float], float]] = {
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
     "linear": lambda done: 1 - done,
+    "poly": lambda done: (1 - done) ** 0.9,
     "constant": lambda done: 1.0,
 }
 

@@ -46,9 +46,10 @@ class Steps:
 
     def _trace_gradients(self, batch_spec: Any) -> Any:
         def traced() -> Any:
-            local = tf.function(
-                self._local_gradients, jit_compile=self._recipe.training.xla or None
-            )
+            # A synchronised batch norm cannot reach the other replicas from a function of its own.
+            local = self._local_gradients
+            if self._recipe.training.xla:
+                local = tf.function(local, jit_compile=True)
             step = tf.function(
                 lambda batch: self._strategy.run(self._summed_gradients, (local, batch))
             )
@@ -123,7 +124,8 @@ class Steps:
                 raise NonFiniteError(f"the {name.replace('_', ' ')} is {value}")
         self._optimizer.set_rate_factor(rate_factor)
         self._update(gradients, norm)
-        return {**logs, "learning_rate": self._recipe.optimizer.learning_rate * rate_factor}
+        rate = self._optimizer.rate(self._recipe.optimizer.learning_rate, rate_factor)
+        return {**logs, "learning_rate": rate}
 
     def _number(self, mirrored: Any) -> float:
         return float(self._strategy.experimental_local_results(mirrored)[0])

@@ -1,0 +1,375 @@
+"""Semantic segmentation."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_transformers.data import mask_folders
+from keras_transformers.data import segmentation as pipeline
+from keras_transformers.data.class_names import LabelMap
+from keras_transformers.data.decoding import decode_image
+from keras_transformers.data.mask_augmentation import MaskAugmentation
+from keras_transformers.data.masked_images import MaskedImages, read_split
+from keras_transformers.data.splits import TRAIN
+from keras_transformers.data.windows import Windows, padded_to
+from keras_transformers.errors import UserError, listing
+from keras_transformers.layers.base import as_pair, given
+from keras_transformers.losses.pixel_loss import IGNORED, PixelCrossEntropy
+from keras_transformers.models import ViT
+from keras_transformers.plots.masks import draw_mask
+from keras_transformers.quiet import log
+from keras_transformers.schema import Settings
+from keras_transformers.storage import staged, write_bytes
+from keras_transformers.tasks import model_options, sliding
+from keras_transformers.tasks.classification import pixel_steps
+from keras_transformers.tasks.image_task import ImageTask, gives_logits, logit_distance
+from keras_transformers.tasks.mean_iou import MeanIoU, served_mask
+from keras_transformers.tasks.segmentation_settings import SegmentationSettings
+from keras_transformers.tasks.task import Arrays, Stages, Task, Tensors
+
+
+class _Description(Settings):
+    labels: list[str]
+    class_ids: list[int]
+    ignore: int | None
+    from_logits: bool
+    preprocessing: Windows
+
+
+class Segmentation(ImageTask):
+    """Gives any Keras segmentation model this library's data, training, prediction and export.
+
+    Args:
+        model: Maps float32 images (batch, height, width, 3) to (batch, height, width, classes). A
+            smaller map is resized. Of several outputs, those after the first are auxiliary.
+        labels: The name of each class.
+        image_size: The (height, width) of a training crop, and of the sliding window.
+        class_ids: Each class's value in a predicted mask, up to 255. Defaults to its index.
+        ignore: The value in a data set's masks that counts in neither the loss nor the scores.
+            By default, the data set tells.
+        from_logits: Whether the outputs are logits or a softmax. By default, a trial call tells.
+        **preprocessing: See `Windows`. By default, an image's shorter side is scaled to the
+            window's, windows overlap by a third, and `mean` and `std` are ImageNet's.
+
+    Attributes:
+        loss: The `PixelCrossEntropy` for this task's batches, for a model that gives logits.
+
+    Example:
+        >>> model = SETR.from_preset("setr_micro", num_classes=2)
+        >>> task = Segmentation(model, labels=["water", "land"], image_size=64, short_side=96)
+    """
+
+    kind = "segmentation"
+    main_score = "miou"
+    settings_type = SegmentationSettings
+    description_type = _Description
+    # Rounding the pixels and the logits moves edges, and saves next to no time.
+    float_layers = r"/(patches|classes)/"
+
+    def __init__(
+        self,
+        model: keras.Model | None,
+        labels: Sequence[str],
+        image_size: int | tuple[int, int] = 512,
+        *,
+        class_ids: Sequence[int] | None = None,
+        ignore: int | None = None,
+        from_logits: bool | None = None,
+        **preprocessing: Any,
+    ) -> None:
+        super().__init__(model, labels, class_ids)
+        if not (2 <= len(self.labels) <= IGNORED and set(self.class_ids) <= set(range(256))):
+            raise UserError("Segmentation takes 2 to 255 labels, with class ids from 0 to 255.")
+        self.ignore = ignore
+        self.preprocessing = _windows(as_pair(image_size), **preprocessing)
+        is_logits = self._try_model() if model is not None else True
+        self.from_logits = is_logits if from_logits is None else from_logits
+        self.loss = PixelCrossEntropy()
+
+    def _try_model(self) -> bool:
+        """Checks that the model fits the task, and returns whether it gives logits."""
+        outputs = keras.tree.flatten(self._trial_outputs(self.preprocessing.size))[0]
+        if len(outputs.shape) != 4 or outputs.shape[-1] != len(self.labels):
+            raise UserError(
+                f"With {len(self.labels)} labels the model must give (batch, height, width, "
+                f"{len(self.labels)}); for a batch of 1 it gives {outputs.shape}."
+            )
+        return gives_logits(outputs)
+
+    def configured(self, **options: Any) -> Self:
+        own = {name: options.pop(name) for name in ("whole", "scales", "flip") if name in options}
+        ignore = options.pop("ignore", self.ignore)
+        super().configured(**options)
+        windows = Windows.parse(dict(self.preprocessing) | own, "Segmentation")
+        if windows.whole and any(getattr(self.model, "input_shape", ())[1:3]):
+            raise UserError("This model takes one size only, so it cannot see whole images.")
+        return self._with(preprocessing=windows, ignore=ignore)
+
+    # Serving
+
+    def check_compiles(self) -> None:
+        if self.preprocessing.whole:
+            raise UserError("Whole images differ in size, and XLA and .tflite files need one size.")
+
+    def input_specs(self, batch_size: int | None) -> dict[str, tf.TensorSpec]:
+        size = (None, None) if self.preprocessing.whole else self.preprocessing.size
+        return {"images": tf.TensorSpec((batch_size, *size, 3), name="images")}
+
+    def serve(self, raw: tf.Tensor, stages: Stages) -> Tensors:
+        """Each image alone, and window by window, so that memory does not grow with the batch."""
+
+        def logits(images: tf.Tensor) -> tf.Tensor:
+            images = tf.ensure_shape(images, self.input_specs(None)["images"].shape)
+            return tf.convert_to_tensor(stages.network({"images": images})["logits"])
+
+        def segment(encoded: tf.Tensor) -> Tensors:
+            pixels = decode_image(encoded)
+            scores = sliding.class_scores(logits, pixels, self.preprocessing)
+            served = stages.postprocess({"logits": scores, "image_size": [tf.shape(pixels)[:2]]})
+            return {name: values[0] for name, values in served.items()}
+
+        specs = {
+            "mask_bytes": tf.TensorSpec([], tf.string),
+            "image_size": tf.TensorSpec([2], "int32"),
+        }
+        return tf.map_fn(segment, raw, fn_output_signature=specs, parallel_iterations=1)
+
+    def preprocess(self, raw: tf.Tensor) -> Tensors:
+        """Encoded images, (batch,) -> each one's first window, as `images`."""
+        windows = self.preprocessing
+
+        def first_window(encoded: tf.Tensor) -> tf.Tensor:
+            image = padded_to(windows.view(decode_image(encoded)), windows.size)
+            return tf.slice(image, (0, 0, 0), (*windows.size, 3))
+
+        return {"images": tf.map_fn(first_window, raw, fn_output_signature=tf.float32)}
+
+    def network(self, inputs: Tensors) -> Tensors:
+        """`images` -> `logits`, (batch, height, width, classes)."""
+        return {"logits": self.forward(inputs)["logits"]}
+
+    def postprocess(self, outputs: Tensors) -> Tensors:
+        """`logits` and `image_size` -> `mask_bytes`, (batch,): grey PNGs of class ids."""
+
+        def encode(example: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+            indices = sliding.best_classes(example[0][None], example[1])
+            ids = tf.gather(tf.constant(self.class_ids, tf.uint8), indices)
+            return tf.io.encode_png(ids[..., None], compression=3)
+
+        sizes = tf.convert_to_tensor(outputs["image_size"])
+        masks = tf.map_fn(encode, (outputs["logits"], sizes), fn_output_signature=tf.string)
+        return {"mask_bytes": masks, "image_size": sizes}
+
+    def litert_signatures(self, batch_size: int) -> dict[str, Any]:
+        self.check_compiles()
+        return super().litert_signatures(batch_size)
+
+    def litert_takes(self, other: Self) -> bool:
+        return not other.preprocessing.whole
+
+    def at_size(self, size: tuple[int, int]) -> Self:
+        resized = self._with(preprocessing=self.preprocessing.at_size(size))
+        resized._try_model()
+        return resized
+
+    def serving_batches(self, raw: Sequence[bytes]) -> Iterator[list[int]]:
+        return ([index] for index in range(len(raw)))
+
+    def result(
+        self, name: str, raw: bytes, served: Arrays, threshold: float | None
+    ) -> dict[str, Any]:
+        if threshold is not None:
+            raise UserError("--threshold does not apply to segmentation: each pixel gets a class.")
+        mask = served_mask(bytes(served["mask_bytes"]))
+        shares = np.bincount(mask.ravel(), minlength=256) / mask.size
+        classes = [
+            {"id": id, "label": label, "share": float(shares[id])}
+            for id, label in zip(self.class_ids, self.labels, strict=True)
+            if shares[id]
+        ]
+        return {"input": name, "mask": mask, "classes": sorted(classes, key=_largest_first)}
+
+    def format_result(self, result: dict[str, Any]) -> str:
+        shares = " | ".join(
+            f"{each['label']} {each['share']:.1%}" for each in result["classes"][:5]
+        )
+        written = f" -> {result['mask']}" if isinstance(result["mask"], str) else ""
+        return f"{result['input']}: {shares}{written}"
+
+    def write_result(self, result: dict[str, Any], raw: bytes, stem: Path) -> dict[str, Any]:
+        mask, picture = (stem.with_name(f"{stem.name}.{x}") for x in ("mask.png", "overlay.jpg"))
+        write_bytes(mask, tf.io.encode_png(result["mask"][..., None]).numpy())
+        with staged(picture) as draft:
+            overlay = draw_mask(decode_image(raw).numpy(), result["mask"], result["classes"])
+            overlay.save(draft, quality=92, subsampling=0)
+        return result | {"mask": str(mask), "picture": str(picture)}
+
+    def disagreement(self, inputs: Tensors, outputs: Arrays) -> float:
+        return logit_distance(self.network(inputs)["logits"].numpy(), outputs["logits"])
+
+    # Data
+
+    def splits(self, data: Path) -> list[str]:
+        return list(mask_folders.find(data).splits)
+
+    def read(self, data: Path, split: str | None) -> MaskedImages:
+        return read_split(data, split, self.ignore)
+
+    @classmethod
+    def read_for_training(cls, data: Path, settings: SegmentationSettings) -> MaskedImages:
+        return read_split(data, TRAIN, settings.ignore)
+
+    def dataset(
+        self,
+        data: str | Path,
+        split: str | None = None,
+        batch_size: int = 4,
+        training: bool = False,
+        *,
+        augmentation: MaskAugmentation | None = None,
+        seed: int | None = 0,
+        label_map: LabelMap | None = None,
+    ) -> tf.data.Dataset:
+        """One pass of (images, masks) batches, for `fit` and `evaluate`.
+
+        Images are float32 (batch, *image_size, 3), ready for the model. Masks are uint8 indices
+        into `self.labels`, (batch, *image_size), with 255 for pixels to ignore.
+
+        Args:
+            data: A folder of images and masks.
+            split: Defaults to "train" for training, and otherwise to the validation split.
+            training: A random crop of each image, shuffled. Otherwise all its windows, in order.
+            augmentation: Defaults to the paper's.
+            seed: Makes the passes repeatable. None takes a random one.
+        """
+        examples, seed = self._for_dataset(data, split, training, augmentation, seed, label_map)
+        if not training:
+            return pipeline.window_batches(examples, self.preprocessing, batch_size)
+        augmentation = augmentation or MaskAugmentation()
+        return pipeline.training_batches(
+            examples, self.preprocessing, augmentation, batch_size, seed, repeat=False
+        )
+
+    def training_batches(
+        self, examples: MaskedImages, batch_size: int, settings: SegmentationSettings, seed: int
+    ) -> tuple[tf.data.Dataset, float]:
+        batches = pipeline.training_batches(
+            examples, self.preprocessing, settings.augmentation, batch_size, seed, repeat=True
+        )
+        return batches, len(examples) / batch_size
+
+    def validation_batches(self, examples: MaskedImages, batch_size: int) -> tf.data.Dataset:
+        return pipeline.whole_images(examples, self.preprocessing)
+
+    # Training
+
+    @classmethod
+    def from_preset(
+        cls, preset: str, options: dict[str, Any], examples: Any, settings: Any
+    ) -> Self:
+        return cls.on_backbone(None, preset, options, examples, settings)
+
+    @classmethod
+    def on_backbone(
+        cls,
+        backbone: Task | None,
+        preset: str,
+        options: dict[str, Any],
+        examples: MaskedImages,
+        settings: SegmentationSettings,
+    ) -> Self:
+        log.info("The classes are %s.", listing(examples.class_names, limit=10))
+        vit = backbone and model_options.backbone_model(backbone.model, ViT, options)
+        changes = given(backbone=vit, image_size=settings.image_size)
+        count = len(examples.class_names)
+        model = model_options.new_model("SETR", preset, options, num_classes=count, **changes)
+        return cls._for_examples(model, model.image_size, examples, settings, pixel_steps(backbone))
+
+    def for_fine_tuning(
+        self, options: dict[str, Any], examples: MaskedImages, settings: SegmentationSettings
+    ) -> Self:
+        size = settings.image_size or self.preprocessing.size
+        changes: dict[str, Any] = {}
+        if list(examples.class_names) != self.labels:
+            log.info("The classes are now %s.", listing(examples.class_names, limit=10))
+            changes["num_classes"] = len(examples.class_names)
+        if size != self.preprocessing.size and hasattr(self.model, "adapted"):
+            changes["image_size"] = size
+        model = model_options.adapted_model(self.model, options, **changes)
+        steps = self.preprocessing.model_dump(include={"mean", "std", "resample"})
+        return self._for_examples(model, size, examples, settings, steps)
+
+    @classmethod
+    def _for_examples(
+        cls,
+        model: keras.Model,
+        size: tuple[int, int],
+        examples: MaskedImages,
+        settings: SegmentationSettings,
+        steps: dict[str, Any],
+    ) -> Self:
+        steps = steps | settings.sides(examples, size)
+        task = cls(model, examples.class_names, size, class_ids=examples.class_ids, **steps)
+        return task.following(settings)
+
+    def following(self, settings: SegmentationSettings) -> Self:
+        ignore = self.ignore if settings.ignore is None else settings.ignore
+        loss = PixelCrossEntropy(average_over=settings.loss.average_over)
+        return self._with(ignore=ignore, loss=loss)
+
+    def as_inputs(self, model_input: Any) -> Tensors:
+        return model_input if isinstance(model_input, dict) else {"images": model_input}
+
+    def forward(self, inputs: Tensors, training: bool = False) -> Tensors:
+        """`images` -> `logits`, and `auxiliary_1` and so on if there are such heads."""
+        images, outputs = inputs["images"], {}
+        for place, maps in enumerate(keras.tree.flatten(self.model(images, training=training))):
+            maps = tf.cast(maps, tf.float32)
+            maps = maps if self.from_logits else tf.math.log(maps + 1e-7)
+            if maps.shape[1:3] != images.shape[1:3] or None in maps.shape[1:3]:
+                maps = tf.image.resize(maps, keras.ops.shape(images)[1:3])
+            outputs[f"auxiliary_{place}" if place else "logits"] = maps
+        return outputs
+
+    def validation_outputs(self, inputs: Tensors) -> Tensors:
+        def logits(images: tf.Tensor) -> tf.Tensor:
+            images = tf.ensure_shape(images, self.input_specs(None)["images"].shape)
+            return self.network({"images": images})["logits"]
+
+        images = inputs["images"]
+        own_size = tf.tile([tf.shape(images)[1:3]], [tf.shape(images)[0], 1])
+        found = sliding.image_logits(logits, images, self.preprocessing)
+        found = tf.ensure_shape(found, (None, None, None, len(self.labels)))
+        return {"logits": found, "image_size": inputs.get("image_size", own_size)}
+
+    def loss_counts(self, targets: Any) -> Tensors:
+        return {"cross_entropy": tf.reduce_sum(self.loss.counted(_masks(targets)))}
+
+    def loss_sums(self, targets: Any, outputs: Tensors, settings: SegmentationSettings) -> Tensors:
+        def total(name: str) -> tf.Tensor:
+            return tf.reduce_sum(self.loss.by_pixel(_masks(targets), outputs[name]))
+
+        auxiliary = sum(total(name) for name in outputs if name.startswith("auxiliary"))
+        return {"cross_entropy": total("logits") + settings.loss.auxiliary_weight * auxiliary}
+
+    def metric(self) -> MeanIoU:
+        return MeanIoU(self.labels, self.class_ids)
+
+
+def _windows(size: tuple[int, int], **steps: Any) -> Windows:
+    short_side = steps.get("short_side") or min(size)
+    stride = [max(2 * side // 3, 1) for side in size]
+    usual = {"size": size, "stride": stride, "short_side": short_side, "long_side": 4 * short_side}
+    return Windows.parse(usual | given(**steps), "Segmentation")
+
+
+def _largest_first(entry: dict[str, Any]) -> float:
+    return -entry["share"]
+
+
+def _masks(targets: Any) -> tf.Tensor:
+    return targets["masks"] if isinstance(targets, dict) else targets

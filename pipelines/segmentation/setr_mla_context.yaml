@@ -1,0 +1,28 @@
+# SETR-MLA on Pascal Context, as in the paper, whose code reports mIoU 55.01.
+#   keras-transformers train segmentation/setr_mla_context --data VOC2010/ --out runs/setr_mla_context
+# This recipe has not been run, and neither has its backbone.
+format_version: 1
+task: segmentation
+model:
+  preset: setr_mla_l16
+  backbone: google/vit-large-patch16-384
+data:
+  image_size: [480, 480]
+  stride: [320, 320]
+  short_side: 520
+  long_side: 520
+  loss: {average_over: all}
+training:
+  batch_size: 16
+  steps: 80000
+  validations: 10
+optimizer:
+  name: sgd
+  momentum: 0.9
+  learning_rate: 0.001
+  min_learning_rate: 1e-4
+  groups:
+    - {match: "/(auxiliary_)?head", rate_scale: 10}
+schedule:
+  decay: poly
+  warmup_share: 0
