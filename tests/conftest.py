@@ -127,3 +127,16 @@ def detection_recipe(tmp_path_factory):
     path = tmp_path_factory.mktemp("recipe") / "squares.yaml"
     path.write_text(helpers.DETECTION_RECIPE)
     return path
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    root = helpers.write_scenes(tmp_path_factory.mktemp("scenes"), "train", 12)
+    return helpers.write_scenes(root, "val", 4, seed=100)
+
+
+@pytest.fixture(scope="session")
+def segmentation_recipe(tmp_path_factory):
+    path = tmp_path_factory.mktemp("recipe") / "scenes.yaml"
+    path.write_text(helpers.SEGMENTATION_RECIPE)
+    return path

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from PIL import Image
 
-from keras_transformers.models import ResNet, Transformer, ViT
+from keras_transformers.models import SETR, ResNet, Transformer, ViT
 
 REPOSITORY = Path(__file__).parents[1]
 SHARED_DATA = REPOSITORY.parent / "shared" / "data"
@@ -191,3 +191,47 @@ def sampling_problem():
         places.append(np.float32(random.uniform(-2, sides.repeat(2) + 1, (2, 30, 2, 6))))
     places[0][:, 0], places[1][:, 1] = 1e9, -1e9
     return normal(2, 42, 2, 3), shapes, *places, normal(2, 30, 2, 6, seed=1)
+
+
+def scene(height, width, seed=0):
+    """Noisy blocks of the three colours, and their mask, whose first row is a fourth value."""
+    random = np.random.default_rng(seed)
+    blocks = Image.fromarray(random.permutation(np.arange(6, dtype="uint8") % 3).reshape(2, 3))
+    mask = np.array(blocks.resize((width, height), Image.Resampling.NEAREST))
+    pixels = np.array([*COLOURS.values()])[mask] + random.integers(-30, 30, (height, width, 3))
+    mask[0] = 3
+    return pixels.astype("uint8"), mask
+
+
+def write_picture(path, picture, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (picture if isinstance(picture, Image.Image) else Image.fromarray(picture)).save(
+        path, **options
+    )
+    return path
+
+
+def write_scenes(folder, split, count, seed=0):
+    """In CamVid's layout, and of several sizes."""
+    for index in range(count):
+        pixels, mask = scene(*[(30, 44), (51, 37), (24, 24)][index % 3], seed=seed + index)
+        write_picture(folder / split / f"{index}.png", pixels)
+        write_picture(folder / f"{split}annot" / f"{index}.png", mask)
+    (folder / "classes.txt").write_text("\n".join(COLOURS))
+    return folder
+
+
+def tiny_setr(head="pup", **options):
+    backbone = ViT(**{**TINY, "depth": 1, "image_size": 16})
+    return SETR(
+        **{"num_classes": 3, "channels": 8, "stages": 2, **options}, backbone=backbone, head=head
+    )
+
+
+SEGMENTATION_RECIPE = """
+task: segmentation
+data: {augmentation: {colour_jitter: false, scales: [0.8, 1.3]}, loss: {dice_weight: 0.5}}
+training: {batch_size: 4, steps: 80, validations: 1, precision: float32}
+optimizer: {learning_rate: 1e-2}
+schedule: {decay: poly}
+"""

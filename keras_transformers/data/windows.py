@@ -78,5 +78,5 @@ class Windows(PixelSteps):
 def padded_to(images: tf.Tensor, size: tuple[int, int], value: int = 0) -> tf.Tensor:
     """(..., height, width, channels), padded at the bottom and the right to at least `size`."""
     below, beside = tf.unstack(tf.maximum(size - tf.shape(images)[-3:-1], 0), 2)
-    margins = [[0, 0]] * (images.shape.rank - 3) + [[0, below], [0, beside], [0, 0]]
+    margins = [[0, 0]] * (len(images.shape) - 3) + [[0, below], [0, beside], [0, 0]]
     return tf.pad(images, margins, constant_values=value)

@@ -101,9 +101,7 @@ def gives_logits(outputs: tf.Tensor) -> bool:
     is_softmax = values.min() >= 0 and np.abs(values.sum(axis=-1) - 1).max() < rounding
     # Keras marks what its softmax and its sigmoid return.
     if hasattr(outputs, "_keras_logits") and not is_softmax:
-        raise UserError(
-            "The model ends in a sigmoid; one class needs logits or a softmax."
-        )
+        raise UserError("The model ends in a sigmoid; one class needs logits or a softmax.")
     return not is_softmax
 
 

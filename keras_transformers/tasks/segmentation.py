@@ -18,6 +18,7 @@ from keras_transformers.data.splits import TRAIN
 from keras_transformers.data.windows import Windows, padded_to
 from keras_transformers.errors import UserError, listing
 from keras_transformers.layers.base import as_pair, given
+from keras_transformers.losses.dice import DiceLoss
 from keras_transformers.losses.pixel_loss import IGNORED, PixelCrossEntropy
 from keras_transformers.models import ViT
 from keras_transformers.plots.masks import draw_mask
@@ -347,14 +348,22 @@ class Segmentation(ImageTask):
         return {"logits": found, "image_size": inputs.get("image_size", own_size)}
 
     def loss_counts(self, targets: Any) -> Tensors:
-        return {"cross_entropy": tf.reduce_sum(self.loss.counted(_masks(targets)))}
+        masks = _masks(targets)
+        return {
+            "cross_entropy": tf.reduce_sum(self.loss.counted(masks)),
+            "dice": tf.reduce_sum(tf.sign(DiceLoss().areas(masks, len(self.labels)))),
+        }
 
     def loss_sums(self, targets: Any, outputs: Tensors, settings: SegmentationSettings) -> Tensors:
         def total(name: str) -> tf.Tensor:
             return tf.reduce_sum(self.loss.by_pixel(_masks(targets), outputs[name]))
 
         auxiliary = sum(total(name) for name in outputs if name.startswith("auxiliary"))
-        return {"cross_entropy": total("logits") + settings.loss.auxiliary_weight * auxiliary}
+        sums = {"cross_entropy": total("logits") + settings.loss.auxiliary_weight * auxiliary}
+        if settings.loss.dice_weight:
+            dice = DiceLoss().by_class(_masks(targets), outputs["logits"])
+            sums["dice"] = settings.loss.dice_weight * tf.reduce_sum(dice)
+        return sums
 
     def metric(self) -> MeanIoU:
         return MeanIoU(self.labels, self.class_ids)

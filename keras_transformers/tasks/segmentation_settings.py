@@ -19,6 +19,7 @@ MOST_WINDOWS_ACROSS = 2
 class PixelLossSettings(Settings):
     average_over: Literal["labelled", "all"] = "labelled"
     auxiliary_weight: pydantic.NonNegativeFloat = AUXILIARY_WEIGHT
+    dice_weight: pydantic.NonNegativeFloat = 0.0
 
 
 class SegmentationSettings(Settings):

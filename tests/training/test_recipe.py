@@ -15,6 +15,7 @@ def test_shipped_recipes_are_valid_and_survive_being_written(name, tmp_path):
         (family,) = (name for name in PRESETS if recipe.model.preset in PRESETS[name])
         small = {"depth": 1, "width": 96, "hidden_dim": 8}
         small |= {"backbone": "resnet18"} if recipe.task == "detection" else {}
+        small = {"backbone": "vit_micro4"} if recipe.task == "segmentation" else small
         assert new_model(family, recipe.model.preset, {**recipe.model.options, **small}).built
     (tmp_path / "copy.yaml").write_text(recipe.to_yaml())
     assert load_recipe(tmp_path / "copy.yaml") == recipe

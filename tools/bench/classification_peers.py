@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from image_worker import VIT, Work, arguments, serve
 from PIL import Image
+from torch_step import autocast_step
 from transformers import AutoImageProcessor, ViTForImageClassification
 
 PROCESSOR = AutoImageProcessor.from_pretrained(VIT)
@@ -72,17 +73,8 @@ def training() -> dict[str, Work]:
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
 
     def train(paths):
-        pixels = pixels_of(paths)
-
-        def step():
-            with torch.autocast("cpu", torch.bfloat16):
-                loss = model(pixels, labels=torch.arange(len(paths))).loss
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            optimizer.step()
-            optimizer.zero_grad()
-
-        return step
+        pixels, labels = pixels_of(paths), torch.arange(len(paths))
+        return autocast_step(model, optimizer, lambda: model(pixels, labels=labels).loss, 1.0)
 
     return {"train": train}
 

@@ -1,12 +1,9 @@
 """DETR-R50 and Deformable DETR-R50 through each of our interfaces and through transformers."""
 
-import json
 import statistics
-from importlib import resources
 from pathlib import Path
 
-from PIL import Image
-from racing import Track, print_table, print_target
+from racing import Track, print_table, print_target, write_photographs
 
 INFERENCE = {
     "DETR": {
@@ -27,10 +24,7 @@ SERVING_CASES, TRAINING_CASES = [("files", 1)], [("train", 2)]
 
 
 def run(folder: Path, pythons: dict[str, str], rounds: int) -> None:
-    photographs = sorted(Path(str(resources.files("sklearn.datasets.images"))).glob("*.jpg"))
-    for path in photographs:
-        Image.open(path).resize((640, 480)).save(folder / path.name, quality=92)
-    (folder / "images.json").write_text(json.dumps([str(folder / p.name) for p in photographs]))
+    write_photographs(folder, (640, 480))
     track = Track("detection", folder, pythons)
 
     for family, contestants in INFERENCE.items():

@@ -6,6 +6,7 @@ import torch
 import transformers as hf
 from image_worker import Work, arguments, detector_name, made_up_objects, serve
 from PIL import Image
+from torch_step import autocast_step
 
 
 def prepare(folder: Path) -> None:
@@ -43,16 +44,7 @@ def training(name: str) -> dict[str, Work]:
         inputs = processor([*map(Image.open, paths)], do_resize=False, return_tensors="pt")
         objects = torch.from_numpy(made_up_objects(len(paths)))
         labels = [{"class_labels": rows[:, 4].long(), "boxes": rows[:, :4]} for rows in objects]
-
-        def step():
-            with torch.autocast("cpu", torch.bfloat16):
-                loss = model(**inputs, labels=labels).loss
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
-            optimizer.step()
-            optimizer.zero_grad()
-
-        return step
+        return autocast_step(model, optimizer, lambda: model(**inputs, labels=labels).loss, 0.1)
 
     return {"train": train}
 

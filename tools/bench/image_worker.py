@@ -14,6 +14,7 @@ import numpy as np
 
 VIT = "google/vit-base-patch16-224"
 DETR = "facebook/detr-resnet-50"
+SCENE_CLASSES = 19
 
 Work = Callable[[list[Path]], Callable[[], object]]
 """Image files -> a call to time. "files" work returns each image's best class."""
@@ -51,3 +52,7 @@ def made_up_objects(images: int) -> np.ndarray:
     random = np.random.default_rng(0)
     parts = random.uniform(0.2, 0.8, (images, 15, 2)), random.uniform(0.05, 0.3, (images, 15, 2))
     return np.concatenate([*parts, random.integers(90, size=(images, 15, 1))], 2, dtype="float32")
+
+
+def made_up_masks(images: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(SCENE_CLASSES, size=(images, 256, 256), dtype="uint8")

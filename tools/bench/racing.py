@@ -8,10 +8,21 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from importlib import resources
 from pathlib import Path
+
+from PIL import Image
 
 HERE = Path(__file__).parent
 SHARED_DATA = HERE.parents[2] / "shared" / "data"
+
+
+def write_photographs(folder: Path, size: tuple[int, int]) -> None:
+    """scikit-learn's two, at this (width, height), as the workers' images."""
+    photographs = sorted(Path(str(resources.files("sklearn.datasets.images"))).glob("*.jpg"))
+    for path in photographs:
+        Image.open(path).resize(size).save(folder / path.name, quality=92)
+    (folder / "images.json").write_text(json.dumps([str(folder / p.name) for p in photographs]))
 
 
 class Worker:

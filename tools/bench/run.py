@@ -12,12 +12,14 @@ from pathlib import Path
 
 import classification
 import detection
+import segmentation
 import translation
 
 TASKS = {
     "classification": classification.run,
     "translation": translation.run,
     "detection": detection.run,
+    "segmentation": segmentation.run,
 }
 
 
