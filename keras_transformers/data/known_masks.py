@@ -64,7 +64,7 @@ LAYOUTS = [
         lists=("ImageSets/Main",),
     ),
     Layout(
-        r"/SegmentationClass/(?:.+/)?([^/]+)\.png",
+        r"/SegmentationClass(?:PNG)?/(?:.+/)?([^/]+)\.png",
         IN_JPEG_IMAGES,
         MaskClasses("Pascal VOC", dict(enumerate(VOC.split())), void=[IGNORED]),
         lists=("ImageSets/Segmentation",),

@@ -1,5 +1,6 @@
 """What a mask's values mean: the files that list classes, and which values are ignored."""
 
+import csv
 import dataclasses
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -17,6 +18,10 @@ CLASS_FILES = (
     *("classes.txt", "classes.csv", "class_names.txt", "labels.txt"),
 )
 VOID = re.compile(r"_*(unlabell?ed|void|ignored?)_*", re.IGNORECASE)
+COLUMNS = (
+    *("(class.?|label.?)?name|class|label", "(class.?|pixel.?)?(id|idx|index|value)"),
+    *("r|red", "g|green", "b|blue"),
+)
 NUMBERS = r"\d+(?:[\s,:;]+\d+){2,3}"
 # A class with its value, its colour or both. A bare "zone 2" is a name.
 ROWS = [
@@ -87,8 +92,11 @@ class MaskClasses:
 def from_values(first_seen: Mapping[int, Path], location: Path) -> MaskClasses:
     """For a data set without a list: each value is a class, named by its number."""
     values = sorted(first_seen.keys() - {IGNORED})
-    if len(values) == 1 and IGNORED in first_seen:
+    # Black and white, or a few greys that end in white.
+    if IGNORED in first_seen and (len(values) == 1 or max(values, default=0) > 16 * len(values)):
         values.append(IGNORED)
+    elif IGNORED in first_seen:
+        log.warning("%s has no classes.txt; the pixels of value 255 are ignored.", location)
     if len(values) > 64 and values[-1] > 250:
         raise UserError(
             f"The masks under {location} hold {len(values)} values, up to {values[-1]}. Were they "
@@ -99,12 +107,13 @@ def from_values(first_seen: Mapping[int, Path], location: Path) -> MaskClasses:
 
 def read_class_file(path: Path) -> MaskClasses:
     lines = [line.strip() for line in read_text(path).splitlines()]
-    lines = [line.replace('"', "") for line in lines if line and not line.startswith("#")]
+    lines = [line for line in lines if line and not line.startswith("#")]
     if path.name.lower() == "objectinfo150.txt":
         names = dict(enumerate((line.split("\t")[-1] for line in lines[1:]), start=1))
         return MaskClasses(str(path), names, void=[0])
 
-    rows = _numbered_rows(lines) or _numbered_rows(lines[1:]) or [(line, []) for line in lines]
+    rows = _table_rows(lines, path) or _numbered_rows(lines) or _numbered_rows(lines[1:])
+    rows = rows or [(line, []) for line in lines]
     if rows and rows[0][0] == "__ignore__":
         # labelme lists this first, for a value of -1.
         rows = rows[1:]
@@ -120,6 +129,21 @@ def read_class_file(path: Path) -> MaskClasses:
     if path.name.lower() == "_classes.csv" or len(names) - len(void) < 2:
         void = []
     return MaskClasses(str(path), dict(sorted(names.items())), colours, void)
+
+
+def _table_rows(lines: list[str], path: Path) -> list[tuple[str, list[int]]]:
+    """Each row's name and numbers, if this is CSV whose first line names the columns."""
+    header, *rows = [*csv.reader(lines, skipinitialspace=True)] or [[]]
+    places = [
+        next((at for at, title in enumerate(header) if re.fullmatch(column, title, re.I)), None)
+        for column in COLUMNS
+    ]
+    if (name := places[0]) is None or (len(header) == 1 and path.suffix.lower() != ".csv"):
+        return []
+    try:
+        return [(row[name], [int(row[at]) for at in places[1:] if at is not None]) for row in rows]
+    except (IndexError, ValueError) as error:
+        raise UserError(f"{path} has a row that does not fit its columns: {error}.") from error
 
 
 def _numbered_rows(lines: list[str]) -> list[tuple[str, list[int]]]:

@@ -1,6 +1,6 @@
 """Reads a mask file as the data set's own values, lined up with its image."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
@@ -15,7 +15,7 @@ Colours: TypeAlias = Mapping[tuple[int, ...], int]
 
 LARGEST_VALUE = 2**16 - 1
 # What makes an image upright, for the EXIF orientations that swap its sides.
-TURNS = {
+TURNS: dict[int, Callable[[np.ndarray], np.ndarray]] = {
     5: np.transpose,
     6: lambda values: np.rot90(values, -1),
     7: lambda values: np.rot90(values, 2).T,
@@ -52,9 +52,10 @@ def _values(path: Path, colours: Colours) -> np.ndarray:
 
     if mask.mode == "P" and colours:
         # Programs that shrink PNGs turn colours into a palette, in any order.
-        rgb = mask.convert("RGBA").convert("RGB")
-        if all(colour in colours for _, colour in rgb.getcolors() or ()):
-            return _through_table(np.asarray(rgb), colours, path)
+        palette = np.resize(np.array(mask.getpalette() or [0], "uint8"), (256, 3))
+        used = np.flatnonzero(mask.histogram()).tolist()
+        if any(colours.get(tuple(palette[index].tolist()), index) != index for index in used):
+            return _through_table(palette[np.asarray(mask)], colours, path)
     if mask.mode in ("RGB", "RGBA"):
         return _through_table(np.asarray(mask)[..., :3], colours, path)
     values = np.asarray(mask.getchannel(0) if len(mask.getbands()) > 1 else mask)

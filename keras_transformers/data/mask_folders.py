@@ -12,7 +12,14 @@ from keras_transformers.data.decoding import IMAGE_SUFFIXES
 from keras_transformers.data.image_folder import files_under, report_skipped
 from keras_transformers.data.known_masks import LAYOUTS, Layout
 from keras_transformers.data.mask_classes import CLASS_FILES, MaskClasses, read_class_file
-from keras_transformers.data.splits import ALIASES, by_split_folder, with_trainval_resolved
+from keras_transformers.data.splits import (
+    ALIASES,
+    TRAIN,
+    by_split_folder,
+    find_split,
+    role_of,
+    with_trainval_resolved,
+)
 from keras_transformers.errors import UserError, listing
 from keras_transformers.quiet import log
 from keras_transformers.storage import read_text
@@ -23,6 +30,7 @@ MASK_FOLDER = re.compile(
 )
 IMAGE_FOLDER = re.compile("image|img|photo|frame|rgb")
 MASK_ENDING = re.compile(r"[_.-](mask|label|seg|segmentation|gt)s?$", re.IGNORECASE)
+IMAGE_ENDING = re.compile(r"[_.-](image|img|sat|rgb)$", re.IGNORECASE)
 
 Named = dict[str, list[Path]]
 
@@ -78,7 +86,7 @@ def _named(files: Sequence[Path], ending: str) -> Named:
 def _by_folder_names(pictures: list[Path]) -> tuple[Named, Named]:
     """(images, masks), for a data set of the user's own."""
     # A folder that holds everything, such as road_segmentation, says nothing.
-    shared = len(Path(os.path.commonpath([p.parent for p in pictures] or ["."])).parts)
+    shared = len(Path(os.path.commonpath([p.parent for p in pictures] or [Path()])).parts)
 
     @functools.cache
     def holds_masks(folder: Path) -> bool:
@@ -86,17 +94,20 @@ def _by_folder_names(pictures: list[Path]) -> tuple[Named, Named]:
         telling = next((x for x in names if MASK_FOLDER.search(x) or IMAGE_FOLDER.search(x)), "")
         return bool(MASK_FOLDER.search(telling))
 
-    stems = {path.stem for path in pictures if not holds_masks(path.parent)}
+    def name_of(path: Path) -> str:
+        return IMAGE_ENDING.sub("", path.stem)
+
+    names = {name_of(path) for path in pictures if not holds_masks(path.parent)}
     images, masks = [], []
     for path in pictures:
-        shortened = MASK_ENDING.sub("", path.stem)
+        name, shortened = name_of(path), MASK_ENDING.sub("", path.stem)
         if holds_masks(path.parent):
             # CamVid's own masks end in _L, which beside an image could mean the left camera.
-            masks.append((path.stem if path.stem in stems else shortened.removesuffix("_L"), path))
-        elif shortened != path.stem and shortened in stems:
+            masks.append((name if name in names else shortened.removesuffix("_L"), path))
+        elif shortened != path.stem and shortened in names:
             masks.append((shortened, path))
         else:
-            images.append((path.stem, path))
+            images.append((name, path))
     return _grouped(images), _grouped(masks)
 
 
@@ -143,7 +154,7 @@ def _listed_splits(
     splits: dict[str, list[Path]] = {}
     for path in lists:
         lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
-        found = {line: _listed_image(line, by_stem) for line in lines}
+        found = {line: _listed_image(line, by_stem, role_of(path.stem)) for line in lines}
         missing = [line for line, image in found.items() if image is None]
         # A test set may come without its masks.
         if missing and (len(missing) < len(found) or not path.stem.lower().startswith("test")):
@@ -151,16 +162,25 @@ def _listed_splits(
         if found and not missing:
             splits.setdefault(path.stem.lower(), []).extend(filter(None, found.values()))
     splits = with_trainval_resolved(splits)
+    training = set(splits.get(find_split(TRAIN, splits) or "", ()))
+    for name, own in splits.items():
+        if role_of(name) != TRAIN and (both := sorted(map(str, training.intersection(own)))):
+            raise UserError(f"{data} lists {listing(both, 5)} both for training and in {name}.txt.")
     if splits and (count := len(pairs.keys() - {x for own in splits.values() for x in own})):
         log.warning("%s: %d image(s) with masks are in no split's list.", data, count)
     return splits
 
 
-def _listed_image(line: str, by_stem: Named) -> Path | None:
+def _listed_image(line: str, by_stem: Named, role: str | None) -> Path | None:
     # The mask's path may follow the image's, and a name may hold spaces.
     ends = [match.start() for match in re.finditer(r"[\s,]", line)]
     for end in (*ends, len(line)):
         listed = Path(PureWindowsPath(line[:end]).as_posix())
         if found := by_stem.get(listed.name) or by_stem.get(listed.stem):
-            return _nearest(listed, found)
+            own = [image for image in found if role in map(role_of, image.parts[-3:-1])]
+            if len(own or found) > 1 and not listed.parent.name:
+                raise UserError(
+                    f"A split's list has {line!r}, which may be {found[0]} or {found[1]}."
+                )
+            return _nearest(listed, own or found)
     return None

@@ -3,7 +3,7 @@
 import concurrent.futures
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -105,10 +105,15 @@ def read_split(data: Path, split: str | None, ignore: int | None) -> MaskedImage
         return MaskedImage(name, path, folder.masks[path], values.shape, found)
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        # Without a list of classes, all splits are read, so that they agree on the classes.
-        paths = wanted if folder.classes else sorted(folder.masks)
-        images = dict(zip(paths, pool.map(checked, paths), strict=True))
+        images = dict(zip(wanted, pool.map(checked, wanted), strict=True))
+        # The other splits help to tell which classes there are, or where their numbers start.
+        first = min(folder.classes.names) if folder.classes else None
+        if not any(first in image.values for image in images.values()):
+            others = sorted(folder.masks.keys() - images.keys())
+            images |= zip(others, pool.map(checked, others), strict=True)
     first_seen = {x: image.mask for image in reversed(images.values()) for x in image.values}
+    if set(first_seen) == {0, 1, 255} and ignore is None:
+        _check_one_foreground(images.values(), first_seen)
     listed = folder.classes or mask_classes.from_values(first_seen, data)
     classes = listed.fitted(first_seen, ignore)
 
@@ -121,3 +126,11 @@ def read_split(data: Path, split: str | None, ignore: int | None) -> MaskedImage
     if not examples.used_labels():
         raise UserError(f"{data}: every pixel of masks such as {own[0].mask} is ignored.")
     return examples
+
+
+def _check_one_foreground(images: Iterable[MaskedImage], first_seen: dict[int, Path]) -> None:
+    if not any({1, 255} <= image.values for image in images):
+        raise UserError(
+            f"{first_seen[1]} marks things with 1, {first_seen[255]} with 255, and no mask has "
+            "both. Save them all alike; or, if 255 is to be ignored, set data.ignore to 255."
+        )

@@ -51,8 +51,7 @@ class Windows(PixelSteps):
     def at_size(self, size: tuple[int, int]) -> Self:
         """Windows of another size, which overlap by the same share."""
         stride = [max(size[at] * self.stride[at] // self.size[at], 1) for at in (0, 1)]
-        changes = {"size": size, "stride": stride, "whole": False}
-        return self.parse(dict(self) | changes, "The image size")
+        return self.parse(dict(self) | {"size": size, "stride": stride}, "The image size")
 
     def scaled_size(self, sides: tf.Tensor, factor: tf.Tensor, raised: bool = True) -> tf.Tensor:
         """An image's (height, width) -> the same once it is scaled."""

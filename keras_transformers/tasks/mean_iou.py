@@ -17,10 +17,11 @@ def served_mask(png: bytes) -> np.ndarray:
 
 
 class MeanIoU:
-    """A class that is neither labelled nor predicted anywhere has no IoU, and is not averaged."""
+    """A class that is ignored, or neither labelled nor predicted anywhere, is not averaged."""
 
-    def __init__(self, labels: Sequence[str], class_ids: Sequence[int]) -> None:
+    def __init__(self, labels: Sequence[str], class_ids: Sequence[int], ignore: int | None) -> None:
         self._labels, self._class_ids = list(labels), list(class_ids)
+        self._is_ignored = np.equal(class_ids, -1 if ignore is None else ignore)
         # By true index, and by predicted id.
         self._counts = np.zeros((IGNORED + 1, 256), "int64")
 
@@ -36,7 +37,7 @@ class MeanIoU:
         confusion = self._counts[: len(self._labels), self._class_ids]
         right = confusion.diagonal()
         unions = confusion.sum(axis=0) + confusion.sum(axis=1) - right
-        scored = np.flatnonzero(unions)
+        scored = np.flatnonzero(np.where(self._is_ignored, confusion.sum(axis=1), unions))
         ious = right[scored] / unions[scored]
         return {
             "miou": float(ious.sum() / max(len(ious), 1)),

@@ -1,7 +1,7 @@
 """The `data` section of a segmentation recipe."""
 
 import statistics
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 
@@ -14,6 +14,8 @@ from keras_transformers.schema import Settings
 
 # A window of a larger image would see too little around it.
 MOST_WINDOWS_ACROSS = 2
+
+Ignored = Annotated[int | None, pydantic.Field(ge=0, le=LARGEST_VALUE)]
 
 
 class PixelLossSettings(Settings):
@@ -29,7 +31,7 @@ class SegmentationSettings(Settings):
     stride: Size | None = None
     short_side: pydantic.PositiveInt | None = None
     long_side: pydantic.PositiveInt | None = None
-    ignore: int | None = pydantic.Field(default=None, ge=0, le=LARGEST_VALUE)
+    ignore: Ignored = None
     augmentation: MaskAugmentation = MaskAugmentation()
     loss: PixelLossSettings = PixelLossSettings()
 

@@ -11,6 +11,7 @@ data:
   stride: [341, 341]
   short_side: 512
   long_side: 2048
+  ignore: 0
   loss: {average_over: all}
 training:
   batch_size: 16

@@ -81,6 +81,10 @@ def test_colour_masks_go_through_a_table(tmp_path, file, heading, row):
         ("a\nb", [0, 255, 0], None, "a b", [0, 255], [0, 1, 0]),
         (None, [0, 255, 0], None, "0 255", [0, 255], [0, 1, 0]),
         (None, [4, 9, 255], None, "4 9", [4, 9], [0, 1, 255]),
+        (None, [0, 128, 255], None, "0 128 255", [0, 128, 255], [0, 1, 2]),
+        (None, [0, 128, 255], 128, "0 255", [0, 255], [0, 255, 1]),
+        ("Pixel Value, Class\n0, a\n1, 1", [0, 1, 1], None, "a 1", [0, 1], [0, 1, 1]),
+        ("name,r,g,b,id\na,9,9,9,1\nb,8,8,8,0", [0, 1, 1], None, "b a", [0, 1], [0, 1, 1]),
         ("7 a\n3 b", [3, 7, 255], None, "b a", [3, 7], [0, 1, 255]),
         ("id,name\n0,a\n5,b", [0, 5, 5], None, "a b", [0, 5], [0, 1, 1]),
         ("__ignore__\na\nb", [0, 1, 1], None, "a b", [0, 1], [0, 1, 1]),
@@ -101,6 +105,12 @@ def test_which_values_are_classes(tmp_path, classes, values, ignore, names, ids,
         (MASK.T, NAMES, r"0.png is 2x3 pixels, and its image, .*0.jpg, is 3x2"),
         (PAINTED, NAMES, r"0.png is a colour mask.*\(40, 40, 200\).*no colour table"),
         (PAINTED, "a 40 40 200\nb 1 2 3", r"\(40, 200, 40\).*not in the colour table"),
+        (
+            with_palette(2 - MASK, [*COLOURS.values()][::-1]),
+            "a 40 40 200\nb 1 2 3",
+            "not in the col",
+        ),
+        ([MASK % 2, MASK % 2 * 255], None, "no mask has both"),
         (MASK * 0, None, "There must be 2 to 255"),
         (MASK * 0 + 255, NAMES, "every pixel .* is ignored"),
     ],
@@ -130,6 +140,7 @@ def test_bad_files_are_named(tmp_path):
         ("road_segmentation/images/{split}/{n}.JPG", "road_segmentation/labels/{split}/{n}.png"),
         ("{split}/images/{n}.png", "{split}/masks/{n}_mask.png"),
         ("{split}/{n}.jpg", "{split}/{n}_mask.png"),
+        ("{split}/{n}_sat.jpg", "{split}/{n}_mask.png"),
         ("{split}/{n}.png", "{split}_labels/{n}_L.png"),
         ("img_dir/{split}/clip{n}/a b.jpg", "ann_dir/{split}/clip{n}/a b.png"),
     ],
@@ -140,6 +151,8 @@ def test_layouts_pair_images_whose_names_recur(tmp_path, image, mask):
         for n in (1, 11, 12):
             paths = [tmp_path / form.format(split=split, n=n) for form in (image, mask)]
             expected[write_picture(paths[0], noise(2, 3))] = write_picture(paths[1], MASK)
+        if "{n}.jpg" in image:
+            (tmp_path / f"{split}.txt").write_text("1\n11\n12")
     found = mask_folders.find(tmp_path)
     assert found.masks == expected
     assert {name: len(paths) for name, paths in found.splits.items()} == {"train": 3, "val": 3}
@@ -152,6 +165,9 @@ def test_lists_give_the_splits_and_all_splits_give_the_classes(tmp_path):
     examples, _ = read(tmp_path)
     assert len(examples) == 2 and examples.class_names == ["0", "1", "2"]
     assert read(tmp_path, None)[0].example_names() == ["images/2.jpg"]
+    (tmp_path / "val.txt").write_text("2\n1")
+    with pytest.raises(UserError, match=r"1.jpg' both for training and in val.txt"):
+        read(tmp_path)
     (tmp_path / "val.txt").write_text("2\n3")
     with pytest.raises(UserError, match=r"val.txt lists 1 without a mask: '3'"):
         read(tmp_path)
@@ -211,10 +227,10 @@ def test_augmentation_keeps_masks_on_their_pixels_and_pads_with_ignored_zeros():
     found = crops(mask, 40, colour_jitter=False)
     for image, labels in found:
         kept = labels != 255
-        # Where blocks meet, a pixel mixes their colours and none of them is its class.
-        is_clear = image.max(-1) > 0.55
+        # Where four blocks meet, a pixel may have only a quarter of its own block's colour.
+        is_clear = image.max(-1) > 0.76
         np.testing.assert_array_equal(image.argmax(-1)[is_clear], labels[is_clear])
-        assert is_clear.sum() > 0.85 * kept.sum() and not image[~kept].any()
+        assert is_clear.sum() > 0.7 * kept.sum() and not image[~kept].any()
     assert 0 < sum((labels == 255).any() for _, labels in found) < 20
     jittered = [not np.array_equal(a[0], b[0]) for a, b in zip(found, crops(mask, 40), strict=True)]
     assert 30 < sum(jittered) < 40
