@@ -1,11 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
+SERVING := .venv-serving
 VULKAN := .venv-vulkan
+ON_VULKAN = VK_ICD_FILENAMES=$$(echo $(CURDIR)/$(VULKAN)/share/vulkan/icd.d/lvp_icd.*.json) \
+	XDG_RUNTIME_DIR=$(CURDIR)/$(VULKAN)
 # On JAX, nearly all the time goes into compiling ops that run once.
 ON_JAX := KERAS_BACKEND=jax JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest --quiet --numprocesses 2
 
-.PHONY: demo test lint test-full parity bench
+.PHONY: demo test lint test-gpu test-full parity bench
 
 # Each environment is made on first use, and again when the list of what it holds changes.
 .venv/demo.installed .venv/test.installed: .venv/%.installed: setup.cfg
@@ -16,6 +19,12 @@ ON_JAX := KERAS_BACKEND=jax JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest --qui
 .venv-peers/installed: tools/requirements.txt
 	$(PYTHON) -m venv .venv-peers
 	$(PEERS)/python -m pip install --quiet --requirement $<
+	touch $@
+
+# The TensorFlow that the model server is built from, and nothing of ours.
+$(SERVING)/installed:
+	$(PYTHON) -m venv $(SERVING)
+	$(SERVING)/bin/python -m pip install --quiet $(addsuffix ~=2.20.0,tensorflow tensorflow-text tensorflow-serving-api)
 	touch $@
 
 # A software Vulkan driver for LiteRT's GPU accelerator. Debian 12's own is too old.
@@ -37,10 +46,12 @@ lint: .venv/test.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-full: test $(VULKAN)/installed
+test-gpu: .venv/test.installed $(VULKAN)/installed
+	$(ON_VULKAN) $(BIN)/pytest --quiet tests/export/test_gpu.py
+
+test-full: test $(VULKAN)/installed $(SERVING)/installed
 	$(ON_JAX) tests/models
-	VK_ICD_FILENAMES=$$(echo $(CURDIR)/$(VULKAN)/share/vulkan/icd.d/lvp_icd.*.json) \
-		XDG_RUNTIME_DIR=$(CURDIR)/$(VULKAN) $(BIN)/pytest --quiet -m slow
+	$(ON_VULKAN) SERVING_PYTHON=$(CURDIR)/$(SERVING)/bin/python $(BIN)/pytest --quiet -m slow
 
 parity: .venv/test.installed .venv-peers/installed
 	PEERS_PYTHON=$(PEERS)/python $(BIN)/pytest --quiet --capture=no tools/parity

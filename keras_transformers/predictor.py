@@ -12,7 +12,7 @@ from keras_transformers.data.class_names import LabelMap
 from keras_transformers.data.inputs import Input, windows
 from keras_transformers.data.splits import TRAIN, UNSPLIT, VALIDATION, find_split
 from keras_transformers.errors import UserError, all_or_raise
-from keras_transformers.export import export
+from keras_transformers.export import ExportOptions, export
 from keras_transformers.quiet import log
 from keras_transformers.runtimes import Runtime, score, serve_named
 from keras_transformers.storage import user_path
@@ -126,8 +126,9 @@ class Predictor:
         self,
         out: str | Path,
         format: str | None = None,
-        precision: str = "float32",
+        precision: str | None = None,
         *,
+        device: str | None = None,
         data: str | Path | None = None,
         label_map: LabelMap | None = None,
         max_drop: float | None = None,
@@ -141,20 +142,29 @@ class Predictor:
             out: A folder, which gets the next numbered SavedModel; or a `.tflite` file.
             format: "saved-model" or "litert". By default, `out` decides.
             precision: "float32" or "bfloat16" for a SavedModel; "float32", "float16" or "int8"
-                for LiteRT.
-            data: Check on this data set's validation split, and compare scores too.
-            max_drop: The most that the score on `data` may fall. Defaults to 0.01 of top-1,
-                0.015 AP or 0.5 BLEU.
+                for LiteRT. The default is float32.
+            device: What a `.tflite` is for. "cpu" is a little faster than the default, and runs
+                nowhere else; "gpu" is checked to fit float16; "npu" computes in integers, and is
+                calibrated on the training split of `data`.
+            data: Check on this data set's validation split, and compare scores and latencies too.
+            max_drop: The most that the score on `data` may fall. Defaults to 0.01 of top-1 or
+                mIoU, 0.015 AP or 0.5 BLEU.
             size: The (height, width) that the network is fed.
             batch_size: A `.tflite`'s fixed batch size. Defaults to 1.
             xla: Compile the SavedModel's network. The server must then enable XLA.
         """
         self.task.check_can_predict()
-        task = self.runtime.keras_task()
-        if size is not None:
-            task = task.at_size(size)
-        examples = None if data is None else self._examples(user_path(data), None, label_map)
-        return export(task, user_path(out), format, precision, examples, max_drop, batch_size, xla)
+        path, source = user_path(out), self.runtime.keras_task()
+        options = ExportOptions.chosen(
+            path, format, precision, device, batch_size, xla, max_drop, has_data=data is not None
+        )
+        task = source if size is None else source.at_size(size)
+        if data is None:
+            return export(source, task, path, options)
+        examples, calibration = self._examples(user_path(data), None, label_map), None
+        if device == "npu" and find_split(TRAIN, task.splits(user_path(data))) is not None:
+            calibration = self._examples(user_path(data), TRAIN, label_map)
+        return export(source, task, path, options, examples, calibration)
 
     def benchmark(self, batch_size: int = 1) -> dict[str, Any]:
         """Milliseconds a batch of made-up inputs takes, from encoded bytes to served outputs.

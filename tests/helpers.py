@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import subprocess
 import sys
@@ -80,6 +81,17 @@ def run_python(*arguments, cwd=REPOSITORY, **environment):
         cwd=cwd,
         env=inherited | environment,
     )
+
+
+def run_example(model, given, cwd=REPOSITORY):
+    """tools/examples/run_tflite.py, in a process that can import neither TensorFlow nor Keras."""
+    blocked = "sys.modules |= dict.fromkeys(['tensorflow', 'keras', 'keras_transformers'])"
+    program = f"import runpy, sys; {blocked}; runpy.run_path(sys.argv.pop(1), None, '__main__')"
+    process = run_python(
+        "-c", program, REPOSITORY / "tools/examples/run_tflite.py", model, given, cwd=cwd
+    )
+    assert process.returncode == 0, process.stderr
+    return json.loads(process.stdout)
 
 
 def gradients(layer, call, inputs):

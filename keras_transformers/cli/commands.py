@@ -219,8 +219,13 @@ def export(
         str | None, typer.Option(help="saved-model or litert. By default, --out decides.")
     ] = None,
     precision: Annotated[
-        str, typer.Option(help="float32; bfloat16 for a SavedModel; float16 or int8 for LiteRT.")
-    ] = "float32",
+        str | None,
+        typer.Option(help="float32; bfloat16 for a SavedModel; float16 or int8 for LiteRT."),
+    ] = None,
+    device: Annotated[
+        str | None,
+        typer.Option("--for", metavar="cpu|gpu|npu", help="What the .tflite is to run on."),
+    ] = None,
     data: Annotated[
         Path | None, typer.Option(help="Check on this data, and compare scores.")
     ] = None,
@@ -273,6 +278,7 @@ def export(
         out,
         format,
         precision,
+        device=device,
         data=data,
         label_map=label_map,
         max_drop=max_drop,

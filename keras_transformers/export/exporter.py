@@ -1,80 +1,93 @@
-"""Chooses the format and the destination, writes, checks, and only then moves into place."""
+"""Writes an export beside its destination, checks it, and only then moves it into place."""
 
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from keras_transformers.errors import UserError, listing, suggestion
-from keras_transformers.export.check import check_export
-from keras_transformers.export.litert import write_litert
+import filelock
+
+from keras_transformers.errors import UserError
+from keras_transformers.export.check import Check, DisagreementError
+from keras_transformers.export.litert import litert_drafts
+from keras_transformers.export.options import ExportOptions
+from keras_transformers.export.repository import ModelFolder
 from keras_transformers.export.saved_model import write_saved_model
-from keras_transformers.runtimes import KerasRuntime, LiteRTRuntime, Runtime, SavedModelRuntime
+from keras_transformers.quiet import log
+from keras_transformers.runtimes import LiteRTRuntime, SavedModelRuntime
 from keras_transformers.runtimes.precision import computing_in
-from keras_transformers.runtimes.saved_model import version_folders
-from keras_transformers.storage import staged
 from keras_transformers.tasks.task import Examples, Task
 
-PRECISIONS = {"saved-model": ("float32", "bfloat16"), "litert": ("float32", "float16", "int8")}
+DRAFT_PREFIX = ".export-"
 
 
 def export(
+    source: Task,
     task: Task,
     out: Path,
-    format: str | None,
-    precision: str,
-    examples: Examples | None,
-    max_drop: float | None,
-    batch_size: int | None,
-    xla: bool,
+    options: ExportOptions,
+    examples: Examples | None = None,
+    calibration: Examples | None = None,
 ) -> dict[str, Any]:
-    """`Predictor.export` describes the arguments."""
-    format = format or ("litert" if out.suffix.lower() == ".tflite" else "saved-model")
-    _check_options(format, precision, batch_size, xla)
-    if xla:
+    """`task` is `source` at the size to export. `examples` are scored before and after."""
+    if options.xla:
         task.check_compiles()
-    if max_drop is not None and examples is None:
-        raise UserError("--max-drop bounds the loss of score on --data, so it needs --data.")
-    destination = _litert_path(out) if format == "litert" else _next_version(out)
-
     # A model that was trained in mixed precision is exported, and checked, from its float32 form.
-    with staged(destination) as draft, computing_in(task.model, "float32"):
-        exported: Runtime
-        if format == "litert":
-            write_litert(task, draft, precision, batch_size or 1)
-            exported = LiteRTRuntime(draft)
+    with computing_in(task.model, "float32"):
+        check = Check(source, task, options, examples)
+        if options.format == "litert":
+            path, report = _export_litert(task, out, options, check, calibration or examples)
         else:
-            write_saved_model(task, draft, precision, xla)
-            exported = SavedModelRuntime(draft)
-        max_drop = task.default_max_drop if max_drop is None else max_drop
-        measurements = check_export(KerasRuntime(task), exported, precision, examples, max_drop)
-    size = sum(p.stat().st_size for p in (destination, *destination.rglob("*")) if p.is_file())
-    facts = {"path": str(destination), "format": format, "precision": precision, "bytes": size}
-    return facts | measurements
+            path, report = _export_saved_model(task, out, options, check)
+    size = sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
+    facts = {"path": str(path), "format": options.format, "precision": options.precision}
+    return facts | {"source_bytes": 4 * task.model.count_params(), "bytes": size} | report
 
 
-def _check_options(format: str, precision: str, batch_size: int | None, xla: bool) -> None:
-    if format not in PRECISIONS:
-        raise UserError(f"There is no format {format!r}. {suggestion(format, PRECISIONS)}")
-    if precision not in PRECISIONS[format]:
-        raise UserError(
-            f"The {format} format takes the precisions {listing(PRECISIONS[format])}, "
-            f"not {precision!r}."
-        )
-    if xla and format == "litert":
-        raise UserError("--xla applies to SavedModels only.")
-    if batch_size is not None and (format != "litert" or batch_size < 1):
-        raise UserError(
-            "--batch takes a positive number, for a .tflite; a SavedModel takes any batch."
-        )
+def _export_saved_model(
+    task: Task, out: Path, options: ExportOptions, check: Check
+) -> tuple[Path, dict[str, Any]]:
+    folder = ModelFolder(out)
+    with _drafting_in(out) as drafts:
+        write_saved_model(task, drafts / "draft", folder.name, options.precision, options.xla)
+        report = check(SavedModelRuntime(drafts / "draft"))
+        version = folder.publish(drafts / "draft")
+    return version, report | {"curl": folder.curl_command(version, task)}
 
 
-def _litert_path(out: Path) -> Path:
-    return out if out.suffix.lower() == ".tflite" else out / "model.tflite"
+def _export_litert(
+    task: Task, out: Path, options: ExportOptions, check: Check, examples: Examples | None
+) -> tuple[Path, dict[str, Any]]:
+    """The first kind of file that passes the check."""
+    path = out if out.suffix.lower() == ".tflite" else out / "model.tflite"
+    with _drafting_in(path.parent) as drafts:
+        for draft in litert_drafts(task, drafts, options, examples):
+            try:
+                report = check(LiteRTRuntime(draft.path))
+            except DisagreementError as error:
+                if draft.is_last:
+                    raise
+                log.info("Trying more precision: %s", error.cause)
+            else:
+                draft.path.replace(path)
+                break
+    return path, draft.facts | report
 
 
-def _next_version(out: Path) -> Path:
-    if out.suffix.lower() == ".tflite" or out.is_file():
-        raise UserError(f"A SavedModel is a folder, and {out} names a file.")
-    if (out / "saved_model.pb").exists():
-        raise UserError(f"{out} is one version of a model. Export to the folder above it.")
-    versions = version_folders(out)
-    return out / str(int(versions[-1].name) + 1 if versions else 1)
+@contextlib.contextmanager
+def _drafting_in(parent: Path) -> Iterator[Path]:
+    """A hidden folder, where a model server does not look. One left by a kill is removed."""
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        for lock in parent.glob(f"{DRAFT_PREFIX}*/in-use"):
+            with contextlib.suppress(OSError), filelock.FileLock(lock, timeout=0):
+                shutil.rmtree(lock.parent)
+        with (
+            tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=parent) as folder,
+            filelock.FileLock(Path(folder, "in-use")),
+        ):
+            yield Path(folder)
+    except OSError as error:
+        raise UserError(f"Cannot write into {parent}: {error.strerror or error}.") from error

@@ -1,45 +1,103 @@
 """Writes a `.tflite` of builtin ops with static shapes."""
 
+import contextlib
+import dataclasses
 import re
 import tempfile
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.lite.python.convert_phase import ConverterError
 
 from keras_transformers.errors import UserError, listing
+from keras_transformers.export import activations
+from keras_transformers.export.check import SAMPLES, some_inputs
+from keras_transformers.export.float16_kernels import with_float16_kernels
+from keras_transformers.export.full_integer import in_integers
 from keras_transformers.export.int8_kernels import with_int8_kernels
+from keras_transformers.export.integer_plan import COARSENESSES
+from keras_transformers.export.options import ExportOptions
 from keras_transformers.export.saved_model import save_signatures
+from keras_transformers.layers.normalization import squares_kept_small
 from keras_transformers.layers.rows import rank_kept
 from keras_transformers.layers.token_embedding import tables_stored_once
-from keras_transformers.quiet import native_log_hidden
+from keras_transformers.quiet import log, native_log_hidden
 from keras_transformers.runtimes.runtime import DESCRIPTION_FILE
 from keras_transformers.storage import versioned_json
 from keras_transformers.tasks import Task, stored_description
+from keras_transformers.tasks.task import Examples
+
+CALIBRATION_EXAMPLES = 32
 
 
-def write_litert(task: Task, path: Path, precision: str, batch_size: int) -> None:
-    with rank_kept(), tables_stored_once(precision):
-        signatures = task.litert_signatures(batch_size)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder, native_log_hidden():
-        save_signatures(task.model, signatures, Path(folder))
-        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+@dataclasses.dataclass(frozen=True)
+class Draft:
+    path: Path
+    facts: dict[str, Any] = dataclasses.field(default_factory=dict)
+    is_last: bool = True
+
+
+def litert_drafts(
+    task: Task, folder: Path, options: ExportOptions, examples: Examples | None
+) -> Iterator[Draft]:
+    """The files that fit `options`, the most wanted first. `examples` show the activations."""
+
+    def written(content: bytes, name: str) -> Path:
+        path = folder / f"{name}.tflite"
+        path.write_bytes(content)
+        _attach_description(path, task, options)
+        return path
+
+    content = _converted(task, folder, options)
+    if options.device == "npu":
+        raw = some_inputs(task, examples, CALIBRATION_EXAMPLES)
+        log.info("Calibrating on %d examples.", len(raw))
+        ranges = activations.measure(written(content, "float"), raw)
+        for coarseness in COARSENESSES:
+            integers, facts = in_integers(content, ranges, coarseness)
+            yield Draft(written(integers, str(coarseness)), facts, coarseness == COARSENESSES[-1])
+        return
+
+    if options.precision == "float16":
+        content = with_float16_kernels(content, rounds_tables=options.device != "gpu")
+    elif options.precision == "int8" and task.float_layers:
+        content = with_int8_kernels(content, task.float_layers)
+    path = written(content, "model")
+    if options.device == "gpu":
+        activations.check_fit_float16(
+            activations.measure(path, some_inputs(task, examples, SAMPLES))
+        )
+    yield Draft(path)
+
+
+def _converted(task: Task, folder: Path, options: ExportOptions) -> bytes:
+    precision, device = options.precision, options.device
+    for_float16 = squares_kept_small() if device in (None, "gpu") else contextlib.nullcontext()
+    with rank_kept(), tables_stored_once(precision), for_float16:
+        signatures = task.litert_signatures(options.batch_size or 1, device)
+    with tempfile.TemporaryDirectory(dir=folder) as saved, native_log_hidden():
+        save_signatures(task.model, signatures, Path(saved))
+        converter = tf.lite.TFLiteConverter.from_saved_model(saved)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-        float_layers = task.float_layers if precision == "int8" else None
-        if precision != "float32" and not float_layers:
-            # For int8: weights by channel, and activations quantised row by row as they arrive.
+        if precision == "int8" and not (task.float_layers or device == "npu"):
+            # Weights by channel, and activations quantised row by row as they arrive.
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        if precision == "float16":
-            converter.target_spec.supported_types = [tf.float16]
         try:
-            content = converter.convert()
+            return converter.convert()
         except ConverterError as error:
             raise UserError(_conversion_failure(str(error))) from error
-    path.write_bytes(with_int8_kernels(content, float_layers) if float_layers else content)
 
-    # A zip archive at the end of the file is LiteRT's own way to attach files to a model.
-    description = {"precision": precision, "task": stored_description(task)}
+
+def _attach_description(path: Path, task: Task, options: ExportOptions) -> None:
+    """A zip archive at the end of the file is LiteRT's own way to attach files to a model."""
+    description = {
+        "precision": options.precision,
+        "for": options.device,
+        "task": stored_description(task),
+    }
     with zipfile.ZipFile(path, "a") as attachments:
         attachments.writestr(DESCRIPTION_FILE, versioned_json("export", description))
         for name, content in task.files().items():

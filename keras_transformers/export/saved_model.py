@@ -8,34 +8,43 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_transformers.export.server_rules import check_needs_no_xla, write_warm_up
 from keras_transformers.runtimes import KerasRuntime
 from keras_transformers.runtimes.precision import computing_in
 from keras_transformers.runtimes.saved_model import (
     DESCRIPTION_PATH,
     NETWORK_SIGNATURE,
     SERVING_SIGNATURE,
+    TENSORS_SIGNATURE,
 )
 from keras_transformers.runtimes.stored_models import model_config
 from keras_transformers.storage import versioned_json, write_bytes, write_text
 from keras_transformers.tasks import Task, stored_description
 
 
-def write_saved_model(task: Task, folder: Path, precision: str, xla: bool) -> None:
+def write_saved_model(task: Task, folder: Path, name: str, precision: str, xla: bool) -> None:
+    """`name` is the model's on the server."""
     graphs = KerasRuntime(task, xla)
+    # The server can batch only requests of one shape, and `network` may take many.
+    fixed = tf.function(lambda inputs: graphs.network_graph(inputs), autograph=False)
     with computing_in(task.model, precision):
         signatures = {
             SERVING_SIGNATURE: graphs.serving_graph.get_concrete_function(),
             NETWORK_SIGNATURE: graphs.network_graph.get_concrete_function(),
+            TENSORS_SIGNATURE: fixed.get_concrete_function(task.fixed_specs()),
         }
     save_signatures(task.model, signatures, folder, task.resources())
+    if not xla:
+        check_needs_no_xla(folder)
     description = {
         "precision": precision,
         "task": stored_description(task),
         "model": _config(task.model),
     }
     write_text(folder / DESCRIPTION_PATH, versioned_json("export", description))
-    for name, content in task.files().items():
-        write_bytes(folder / DESCRIPTION_PATH.parent / name, content)
+    for file, content in task.files().items():
+        write_bytes(folder / DESCRIPTION_PATH.parent / file, content)
+    write_warm_up(task, folder, name)
 
 
 def save_signatures(

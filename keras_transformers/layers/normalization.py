@@ -1,10 +1,25 @@
 """Layer, RMS and group normalisation, in the forms that convert well to LiteRT."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from typing import Any
 
 from keras import ops
 
 from keras_transformers.layers.base import Configured, Shape, Tensor, register
+
+_SHRINKS = contextvars.ContextVar("shrinks", default=False)
+
+
+@contextlib.contextmanager
+def squares_kept_small() -> Iterator[None]:
+    """While it lasts, norms divide by the largest value first: 256 squared overflows float16."""
+    token = _SHRINKS.set(True)
+    try:
+        yield
+    finally:
+        _SHRINKS.reset(token)
 
 
 def standardize(inputs: Tensor, axis: int | tuple[int, ...], epsilon: float) -> Tensor:
@@ -14,6 +29,9 @@ def standardize(inputs: Tensor, axis: int | tuple[int, ...], epsilon: float) -> 
 
 
 def unit_mean_square(inputs: Tensor, axis: int | tuple[int, ...], epsilon: float) -> Tensor:
+    if _SHRINKS.get():
+        factor = 1 / (ops.max(ops.abs(inputs), axis, keepdims=True) + 1e-2)
+        inputs, epsilon = inputs * factor, ops.square(factor * epsilon**0.5)
     return inputs * ops.rsqrt(ops.mean(inputs * inputs, axis, keepdims=True) + epsilon)
 
 

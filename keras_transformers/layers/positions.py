@@ -138,7 +138,9 @@ class PositionalEncoding(Configured):
         for axis in (1, 2):
             count = ops.cumsum(valid, axis=axis) + self.offset
             if self.normalize:
-                count = count / (ops.sum(valid, axis=axis, keepdims=True) + 1e-6) * (2 * math.pi)
+                # A row of nothing but padding would otherwise get angles that overflow float16.
+                total = ops.maximum(ops.sum(valid, axis=axis, keepdims=True), 1.0)
+                count = count / (total + 1e-6) * (2 * math.pi)
             halves.append(sinusoids(count, width // 2, self.interleave))
         return ops.concatenate(halves, axis=-1)
 

@@ -79,9 +79,11 @@ class TokenEmbedding(Configured):
             return ops.take(self.table, ids, axis=0)
         integers, steps = self._rounded()
         # As whole numbers, the scales are not rounded to 8 bits in their turn.
-        unit = ops.max(steps) / SCALE_LEVELS
-        levels = ops.take(ops.cast(ops.round(steps / unit), "int32"), ids, axis=0)
-        return ops.take(integers, ids, axis=0) * (ops.cast(levels, "float32") * unit)
+        largest = ops.max(steps)
+        levels = ops.take(ops.cast(ops.round(steps / largest * SCALE_LEVELS), "int32"), ids, axis=0)
+        # In two factors, since their product is too small for a GPU's float16.
+        shares = ops.cast(levels, "float32") * (1 / SCALE_LEVELS)
+        return ops.take(integers, ids, axis=0) * shares * largest
 
     def _rounded(self) -> tuple[Tensor, Tensor]:
         """Whole numbers up to 127, (vocabulary, width), and each row's step, (vocabulary, 1)."""

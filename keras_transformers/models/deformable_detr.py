@@ -229,7 +229,8 @@ def _start_neutral(heads: Heads, size_logit: float = 0.0) -> None:
 
 
 def _logit(shares: Tensor) -> Tensor:
-    return ops.log(ops.maximum(shares, 1e-5) / ops.maximum(1 - shares, 1e-5))
+    # The quotient of the two would overflow float16.
+    return ops.log(ops.maximum(shares, 1e-5)) - ops.log(ops.maximum(1 - shares, 1e-5))
 
 
 def _moved(references: Tensor, changes: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,7 +28,9 @@ from keras_transformers.tasks.task import Arrays, Stages, Task, Tensors
 
 
 class LiteRTRuntime:
-    def __init__(self, path: Path) -> None:
+    """On the CPU, unless it is given the file's `signatures` as something else runs them."""
+
+    def __init__(self, path: Path, signatures: Mapping[str, Any] | None = None) -> None:
         self._path = path
         try:
             with zipfile.ZipFile(path) as attachments:
@@ -41,18 +43,7 @@ class LiteRTRuntime:
                 f"{path} is incomplete, or was not exported by keras-transformers: it carries no "
                 f"{DESCRIPTION_FILE}, so its labels and preprocessing are unknown."
             ) from error
-        # With a cache, the signatures share one packed copy of the weights.
-        cpu = CpuOptions(num_threads=_usable_cores(), xnnpack_weight_cache_path=":memory")
-        try:
-            with native_log_hidden():
-                model = CompiledModel.from_file(
-                    str(path), environment=_environment(), options=Options(cpu_options=cpu)
-                )
-        except (ValueError, RuntimeError) as error:
-            raise UserError(f"{path} is damaged: {error}") from error
-        self._signatures = {
-            name: BufferedSignature(model, name) for name in model.get_signature_list()
-        }
+        self._signatures = signatures or _on_cpu(path)
         self._batch_size = next(iter(next(iter(self._signatures.values())).shapes.values()))[0]
         # The signatures compute in fixed arrays, which two callers would mix up.
         self._in_use = threading.Lock()
@@ -60,11 +51,10 @@ class LiteRTRuntime:
 
     def _take(self, task: Task) -> None:
         self.task = task
-        self._stages = Stages(
-            tf.function(task.preprocess, input_signature=[raw_spec(task)], autograph=False),
-            self.network,
-            tf.function(task.postprocess, reduce_retracing=True, autograph=False),
+        self._preprocess = tf.function(
+            task.preprocess, input_signature=[raw_spec(task)], autograph=False
         )
+        self._postprocess = tf.function(task.postprocess, reduce_retracing=True, autograph=False)
 
     def configured(self, **options: Any) -> Self:
         task = self.task.configured(**options)
@@ -78,7 +68,8 @@ class LiteRTRuntime:
         return runtime
 
     def serve(self, raw: Sequence[bytes]) -> Arrays:
-        return to_arrays(self.task.serve(tf.constant(list(raw), tf.string), self._stages))
+        stages = Stages(self._preprocess, self.network, self._postprocess)
+        return to_arrays(self.task.serve(tf.constant(list(raw), tf.string), stages))
 
     def network(self, inputs: Tensors) -> Arrays:
         arrays = {name: np.asarray(tensor) for name, tensor in inputs.items()}
@@ -102,6 +93,19 @@ class LiteRTRuntime:
         )
 
 
+def _on_cpu(path: Path) -> dict[str, BufferedSignature]:
+    # With a cache, the signatures share one packed copy of the weights.
+    cpu = CpuOptions(num_threads=usable_cores(), xnnpack_weight_cache_path=":memory")
+    try:
+        with native_log_hidden():
+            model = CompiledModel.from_file(
+                str(path), environment=_environment(), options=Options(cpu_options=cpu)
+            )
+    except (ValueError, RuntimeError) as error:
+        raise UserError(f"{path} is damaged: {error}") from error
+    return {name: BufferedSignature(model, name) for name in model.get_signature_list()}
+
+
 @functools.cache
 def _environment() -> Environment:
     """LiteRT logs whenever one of these starts or ends, and that cannot be turned off."""
@@ -111,5 +115,5 @@ def _environment() -> Environment:
     return Environment.create()
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -45,10 +45,7 @@ class BufferedSignature:
 
     def start(self, state: Arrays) -> None:
         for key, details in self._input_details.items():
-            array = np.zeros(details["shape"], details["dtype"])
-            if key in state:
-                array[tuple(map(slice, state[key].shape))] = state[key]
-            self._inputs[key].write(array)
+            self._inputs[key].write(zero_padded(state.get(key), details))
 
     def advance(self) -> None:
         inputs, outputs = self._inputs, self._outputs
@@ -58,6 +55,13 @@ class BufferedSignature:
 
     def __getitem__(self, name: str) -> np.ndarray:
         return _read(self._inputs[name], self._input_details[name])
+
+
+def zero_padded(values: np.ndarray | None, details: dict) -> np.ndarray:
+    array = np.zeros(details["shape"], details["dtype"])
+    if values is not None:
+        array[tuple(map(slice, values.shape))] = values
+    return array
 
 
 def _read(buffer: TensorBuffer, details: dict) -> np.ndarray:

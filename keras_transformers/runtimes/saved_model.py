@@ -20,6 +20,7 @@ from keras_transformers.tasks.task import Arrays, Task, Tensors
 
 SERVING_SIGNATURE = "serving_default"
 NETWORK_SIGNATURE = "network"
+TENSORS_SIGNATURE = "tensors"
 DESCRIPTION_PATH = Path("assets.extra", DESCRIPTION_FILE)
 
 

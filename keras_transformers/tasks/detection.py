@@ -123,6 +123,12 @@ class Detection(ImageTask):
         sizes = tf.TensorSpec((batch_size, 2), tf.int32, name="image_size")
         return _padded_specs(batch_size, self.preprocessing.within) | {"image_size": sizes}
 
+    def fixed_specs(self) -> dict[str, tf.TensorSpec]:
+        side = self.preprocessing.long_side
+        return self.input_specs(None) | _padded_specs(
+            None, self.preprocessing.within or (side, side)
+        )
+
     def preprocess(self, raw: tf.Tensor) -> Tensors:
         """Encoded images, (batch,) -> padded `images`, their `mask` and each one's `image_size`."""
         steps = self.preprocessing
@@ -175,9 +181,11 @@ class Detection(ImageTask):
         names = self.labels, self.class_ids
         return detections.best_objects(outputs, self.class_loss, *names, self.min_score)
 
-    def litert_signatures(self, batch_size: int) -> dict[str, Any]:
+    def litert_signatures(self, batch_size: int, device: str | None) -> dict[str, Any]:
         if batch_size != 1:
             raise UserError("A detector's .tflite takes one image at a time, so --batch must be 1.")
+        if device == "npu" and self.preprocessing.within is None:
+            raise UserError("A detector is calibrated at one size, so --for npu needs --size.")
 
         def network(inputs: Tensors) -> Tensors:
             return _named(self._last_layer((inputs["images"], inputs["mask"])))

@@ -29,14 +29,14 @@ from keras_transformers.tasks import model_options, sliding
 from keras_transformers.tasks.classification import pixel_steps
 from keras_transformers.tasks.image_task import ImageTask, gives_logits, logit_distance
 from keras_transformers.tasks.mean_iou import MeanIoU, served_mask
-from keras_transformers.tasks.segmentation_settings import SegmentationSettings
+from keras_transformers.tasks.segmentation_settings import Ignored, SegmentationSettings
 from keras_transformers.tasks.task import Arrays, Stages, Task, Tensors
 
 
 class _Description(Settings):
     labels: list[str]
     class_ids: list[int]
-    ignore: int | None
+    ignore: Ignored
     from_logits: bool
     preprocessing: Windows
 
@@ -90,6 +90,7 @@ class Segmentation(ImageTask):
         is_logits = self._try_model() if model is not None else True
         self.from_logits = is_logits if from_logits is None else from_logits
         self.loss = PixelCrossEntropy()
+        self.describe()
 
     def _try_model(self) -> bool:
         """Checks that the model fits the task, and returns whether it gives logits."""
@@ -108,7 +109,9 @@ class Segmentation(ImageTask):
         windows = Windows.parse(dict(self.preprocessing) | own, "Segmentation")
         if windows.whole and any(getattr(self.model, "input_shape", ())[1:3]):
             raise UserError("This model takes one size only, so it cannot see whole images.")
-        return self._with(preprocessing=windows, ignore=ignore)
+        changed = self._with(preprocessing=windows, ignore=ignore)
+        changed.describe()
+        return changed
 
     # Serving
 
@@ -119,6 +122,9 @@ class Segmentation(ImageTask):
     def input_specs(self, batch_size: int | None) -> dict[str, tf.TensorSpec]:
         size = (None, None) if self.preprocessing.whole else self.preprocessing.size
         return {"images": tf.TensorSpec((batch_size, *size, 3), name="images")}
+
+    def fixed_specs(self) -> dict[str, tf.TensorSpec]:
+        return {"images": tf.TensorSpec((None, *self.preprocessing.size, 3), name="images")}
 
     def serve(self, raw: tf.Tensor, stages: Stages) -> Tensors:
         """Each image alone, and window by window, so that memory does not grow with the batch."""
@@ -165,14 +171,16 @@ class Segmentation(ImageTask):
         masks = tf.map_fn(encode, (outputs["logits"], sizes), fn_output_signature=tf.string)
         return {"mask_bytes": masks, "image_size": sizes}
 
-    def litert_signatures(self, batch_size: int) -> dict[str, Any]:
+    def litert_signatures(self, batch_size: int, device: str | None) -> dict[str, Any]:
         self.check_compiles()
-        return super().litert_signatures(batch_size)
+        return super().litert_signatures(batch_size, device)
 
     def litert_takes(self, other: Self) -> bool:
         return not other.preprocessing.whole
 
     def at_size(self, size: tuple[int, int]) -> Self:
+        if self.preprocessing.whole:
+            raise UserError("--size is a window's, so it does not go with --whole.")
         resized = self._with(preprocessing=self.preprocessing.at_size(size))
         resized._try_model()
         return resized
@@ -211,6 +219,10 @@ class Segmentation(ImageTask):
 
     def disagreement(self, inputs: Tensors, outputs: Arrays) -> float:
         return logit_distance(self.network(inputs)["logits"].numpy(), outputs["logits"])
+
+    def served_gaps(self, expected: Arrays, found: Arrays) -> dict[str, float]:
+        pairs = zip(expected["mask_bytes"], found["mask_bytes"], strict=True)
+        return {"masks": max(float(np.mean(served_mask(a) != served_mask(b))) for a, b in pairs)}
 
     # Data
 
@@ -317,6 +329,15 @@ class Segmentation(ImageTask):
         task = cls(model, examples.class_names, size, class_ids=examples.class_ids, **steps)
         return task.following(settings)
 
+    def completed(self, settings: SegmentationSettings) -> SegmentationSettings:
+        windows = self.preprocessing.at_size(settings.image_size or self.preprocessing.size)
+        own: dict[str, Any] = {"ignore": self.ignore, "stride": windows.stride}
+        if not (settings.short_side or settings.long_side):
+            own |= {"short_side": windows.short_side, "long_side": windows.long_side}
+        return settings.model_copy(
+            update={k: x for k, x in own.items() if dict(settings)[k] is None}
+        )
+
     def following(self, settings: SegmentationSettings) -> Self:
         ignore = self.ignore if settings.ignore is None else settings.ignore
         loss = PixelCrossEntropy(average_over=settings.loss.average_over)
@@ -366,7 +387,7 @@ class Segmentation(ImageTask):
         return sums
 
     def metric(self) -> MeanIoU:
-        return MeanIoU(self.labels, self.class_ids)
+        return MeanIoU(self.labels, self.class_ids, self.ignore)
 
 
 def _windows(size: tuple[int, int], **steps: Any) -> Windows:

@@ -157,6 +157,10 @@ class Task(abc.ABC):
     def input_specs(self, batch_size: int | None) -> dict[str, tf.TensorSpec]:
         """What `preprocess` gives and `network` takes."""
 
+    def fixed_specs(self) -> dict[str, tf.TensorSpec]:
+        """`input_specs` for any batch, with other axes of a fixed length that holds any input."""
+        return self.input_specs(None)
+
     def serve(self, raw: tf.Tensor, stages: Stages) -> Tensors:
         """Strings, (batch,) -> what is served."""
         return stages.postprocess(stages.network(stages.preprocess(raw)))
@@ -173,8 +177,8 @@ class Task(abc.ABC):
     def postprocess(self, outputs: Tensors) -> Tensors:
         """The network's outputs -> what is served, each with a batch axis."""
 
-    def litert_signatures(self, batch_size: int) -> dict[str, Any]:
-        """The network as concrete functions of static shapes, by name."""
+    def litert_signatures(self, batch_size: int, device: str | None) -> dict[str, Any]:
+        """The network as concrete functions of static shapes, by name, that `device` can run."""
         network = tf.function(lambda inputs: self.network(inputs))
         return {LITERT_SIGNATURE: network.get_concrete_function(self.input_specs(batch_size))}
 
@@ -225,6 +229,20 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def disagreement(self, inputs: Tensors, outputs: Arrays) -> float:
         """How far an export's `outputs` are from this model's. 1 is as good as unrelated."""
+
+    def served_gaps(self, expected: Arrays, found: Arrays) -> dict[str, float]:
+        """How far each served output is from the expected one, from 0 to 1.
+
+        Rounding may reorder a ranking, so labels are not compared, and numbers only sorted.
+        """
+        return {
+            name: float(
+                np.abs(np.sort(x, None) - np.sort(found[name], None)).max()
+                / np.abs(x).max(initial=1)
+            )
+            for name, x in expected.items()
+            if x.dtype.kind == "f"
+        }
 
     # Data and training
 

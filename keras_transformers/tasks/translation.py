@@ -237,6 +237,10 @@ class Translation(Task):
     def input_specs(self, batch_size: int | None) -> dict[str, tf.TensorSpec]:
         return {"source_ids": tf.TensorSpec((batch_size, None), tf.int32, name="source_ids")}
 
+    def fixed_specs(self) -> dict[str, tf.TensorSpec]:
+        shape = (None, self.decoding.max_length)
+        return {"source_ids": tf.TensorSpec(shape, tf.int32, name="source_ids")}
+
     def preprocess(self, raw: tf.Tensor) -> Tensors:
         """Sentences, (batch,) -> padded `source_ids`, (batch, length)."""
         ids, counts = self.encoding.encode(raw)
@@ -262,8 +266,9 @@ class Translation(Task):
             served |= {f"n_best_{name}": values for name, values in ranked.items()}
         return served
 
-    def litert_signatures(self, batch_size: int) -> dict[str, Any]:
-        return search_litert.signatures(self.search, batch_size)
+    def litert_signatures(self, batch_size: int, device: str | None) -> dict[str, Any]:
+        # LiteRT compiles every signature of a file, and only a CPU runs the search's own ops.
+        return search_litert.signatures(self.search, batch_size, device in (None, "cpu"))
 
     def run_litert(self, signatures: Mapping[str, Signature], inputs: Arrays) -> Arrays:
         source_ids = inputs["source_ids"]

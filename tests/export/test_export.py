@@ -12,7 +12,7 @@ from ai_edge_litert.tools import flatbuffer_utils
 import keras_transformers as kt
 from keras_transformers.export import exporter
 from keras_transformers.export.int8_kernels import VERSIONS
-from tests.helpers import COLOURS, normal, run_python, tiny_vit
+from tests.helpers import COLOURS, normal, run_example, tiny_vit
 
 
 @pytest.fixture(scope="module")
@@ -61,28 +61,13 @@ def test_a_tflite_is_static_builtin_and_describes_itself(trained, colours, tmp_p
     assert kt.load(path).evaluate(colours) == {"top1": 1, "top5": 1, "examples": 15}
 
 
-SERVER = """
-import sys
-import tensorflow as tf
-
-with tf.compat.v1.Session(graph=tf.Graph()) as session:
-    graph = tf.compat.v1.saved_model.load(session, ["serve"], sys.argv[1])
-    assert b"_XlaMustCompile" not in graph.SerializeToString()
-    signature = graph.signature_def["serving_default"]
-    images = [open(path, "rb").read() for path in sys.argv[2:]]
-    fetches = {name: output.name for name, output in signature.outputs.items()}
-    served = session.run(fetches, {signature.inputs["image_bytes"].name: images})
-assert "keras_transformers" not in sys.modules
-shapes = {name: value.shape for name, value in sorted(served.items())}
-print(shapes, served["labels"][:, 0].tolist())
-"""
-
-
-def test_a_saved_model_serves_bytes_without_this_library(exports, colours):
-    images = [colours / "validation" / name / "0.jpg" for name in ("red", "blue")]
-    process = run_python("-c", SERVER, exports["saved-model"] / "1", *images)
-    shapes = {"class_ids": (2, 3), "labels": (2, 3), "scores": (2, 3)}
-    assert process.stdout.strip() == f"{shapes} [b'red', b'blue']", process.stderr
+def test_the_example_classifies_without_tensorflow(exports, trained, colours):
+    path = colours / "validation/green/0.jpg"
+    best = trained.predict(path)[0]["classes"][0]
+    assert run_example(exports["litert"], path) == {
+        "label": "green",
+        "score": pytest.approx(best["score"], abs=1e-3),
+    }
 
 
 def test_a_saved_model_exports_again_as_the_next_version(exports, colours, tmp_path):
@@ -96,7 +81,7 @@ def test_a_saved_model_exports_again_as_the_next_version(exports, colours, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("name", "writer"), [("served", "write_saved_model"), ("a.tflite", "write_litert")]
+    ("name", "writer"), [("served", "write_saved_model"), ("a.tflite", "litert_drafts")]
 )
 def test_an_export_that_disagrees_is_not_written(trained, tmp_path, monkeypatch, name, writer):
     write, other = getattr(exporter, writer), kt.tasks.Classification(tiny_vit(), COLOURS, 16)
@@ -108,11 +93,19 @@ def test_an_export_that_disagrees_is_not_written(trained, tmp_path, monkeypatch,
     assert (tmp_path / "a.tflite").read_text() == "an earlier export"
 
 
-def test_a_loss_of_score_is_refused(trained, colours, tmp_path, monkeypatch):
-    write, other = exporter.write_litert, kt.tasks.Classification(tiny_vit(), COLOURS, 16)
-    monkeypatch.setattr(exporter, "write_litert", lambda task, *rest: write(other, *rest))
-    with pytest.raises(kt.UserError, match=r"top1 falls from 1.0000"):
-        trained.export(tmp_path / "a.tflite", data=colours)
+def test_a_loss_of_score_is_refused_even_if_the_new_size_causes_it(colours, tmp_path):
+    """The model sums its pixels, so at a smaller size its bias wins."""
+    layers = [keras.layers.Lambda(lambda x: keras.ops.sum(x, (1, 2))), keras.layers.Dense(3)]
+    model = keras.Sequential([keras.Input((None, None, 3)), *layers])
+    layers[1].set_weights([np.eye(3)[::-1], np.array([50, 0, 0])])
+    source, path = kt.load(kt.tasks.Classification(model, COLOURS, 16)), tmp_path / "a.tflite"
+    with pytest.raises(kt.UserError, match=r"top1 falls from 1.0000 to 0.3333"):
+        source.export(path, data=colours, size=(2, 2))
+    assert not path.exists()
+    report = source.export(path, data=colours, size=(2, 2), max_drop=0.7)
+    assert (
+        report["source_bytes"] == 48 and min(report["source_latency_ms"], report["latency_ms"]) > 0
+    )
 
 
 def classifier(*layers):
@@ -135,6 +128,14 @@ def test_a_model_that_int8_really_ruins_is_refused(tmp_path):
     assert predictor.export(tmp_path / "a.tflite")["difference"] < 1e-4
 
 
+def test_a_model_that_overflows_float16_is_refused_for_a_gpu(tmp_path):
+    predictor = classifier(keras.layers.Dense(8, "relu", name="large"))
+    predictor.model.layers[0].kernel.assign(1e6 * normal(3, 8))
+    with pytest.raises(kt.UserError, match="overflows the float16"):
+        predictor.export(tmp_path / "a.tflite", device="gpu")
+    assert predictor.export(tmp_path / "a.tflite", device="cpu")["difference"] < 1e-4
+
+
 def test_an_op_without_a_builtin_is_named(tmp_path):
     with pytest.raises(kt.UserError, match="'Digamma'"):
         classifier(keras.layers.Lambda(lambda x: tf.math.digamma(x + 3))).export(
@@ -150,6 +151,10 @@ def test_an_op_without_a_builtin_is_named(tmp_path):
         ("served", {"batch_size": 2}, "--batch"),
         ("served", {"max_drop": 0.1}, "needs --data"),
         ("served", {"size": (2, 2)}, "does not take 2x2"),
+        ("served", {"device": "gpu"}, "applies to a .tflite"),
+        ("a.tflite", {"device": "npu"}, "needs --data"),
+        ("a.tflite", {"device": "npu", "precision": "float16"}, "its precision is int8"),
+        ("a.tflite", {"device": "gpus"}, "Did you mean 'gpu'"),
         ("a.tflite", {"xla": True}, "SavedModels only"),
         ("a.tflite", {"format": "saved-model"}, "names a file"),
     ],

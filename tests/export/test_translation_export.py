@@ -1,4 +1,3 @@
-import json
 import re
 import shutil
 import zipfile
@@ -11,7 +10,7 @@ from ai_edge_litert.interpreter import Interpreter
 import keras_transformers as kt
 from keras_transformers import UserError
 from keras_transformers.tasks import search_litert
-from tests.helpers import REPOSITORY, number_pairs, run_python, tiny_transformer
+from tests.helpers import REPOSITORY, number_pairs, run_example, tiny_transformer
 
 # The last is too long for the signatures of the first length.
 SENTENCES = [english for english, _ in number_pairs(6, seed=7)] + ["", "two one " * 17]
@@ -44,26 +43,21 @@ def test_exports_give_the_models_results(exported, translator, name):
         kt.load(exported / name, source="en", target="fr")
 
 
-SERVER = """
-import json, sys
-import tensorflow.compat.v1 as tf, tensorflow_text
-
-with tf.Session(graph=tf.Graph()) as session:
-    graph = tf.saved_model.load(session, ["serve"], sys.argv[1])
-    signature = graph.signature_def["serving_default"]
-    fetches = {name: output.name for name, output in signature.outputs.items()}
-    served = session.run(fetches, {signature.inputs["text"].name: sys.argv[2:]})
-assert "keras_transformers" not in sys.modules
-assert all(values.shape == (len(sys.argv) - 2,) for values in served.values())
-print(json.dumps([text.decode() for text in served["text"]]))
-"""
+def test_a_file_for_a_gpu_has_no_search_in_it_and_gives_the_same(translator, tmp_path):
+    translator.export(tmp_path / "a.tflite", device="gpu")
+    assert set(Interpreter(str(tmp_path / "a.tflite")).get_signature_list()) == {
+        "encode",
+        "logits_step",
+    }
+    for options in ({}, {"beam_size": 2, "n_best": 2}):
+        found = kt.load(tmp_path / "a.tflite").predict(SENTENCES[-3:], **options)
+        assert_same(found, translator.predict(SENTENCES[-3:], **options))
 
 
-def test_the_saved_model_needs_nothing_of_ours_and_no_xla(exported, translator):
-    process = run_python("-c", SERVER, exported / "served/1", *SENTENCES)
-    assert process.returncode == 0, process.stderr
-    assert json.loads(process.stdout) == [r["text"] for r in translator.predict(SENTENCES)]
-    assert b"XlaDynamic" not in (exported / "served/1/saved_model.pb").read_bytes()
+def test_the_example_translates_without_tensorflow(exported):
+    assert (
+        run_example(exported / "en-de.tflite", "five one four two")["text"] == "fünf eins vier zwei"
+    )
 
 
 def test_the_manuals_loop_translates_with_nothing_but_the_file(exported, monkeypatch):

@@ -1,0 +1,111 @@
+"""Runs a `.tflite` on some inputs, and records how large each activation gets."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from ai_edge_litert.tools import flatbuffer_utils
+
+from keras_transformers.export.check import DisagreementError
+from keras_transformers.export.flatbuffer import FLOAT, is_constant
+from keras_transformers.runtimes import LiteRTRuntime
+from keras_transformers.runtimes.litert import usable_cores
+from keras_transformers.runtimes.litert_signature import zero_padded
+from keras_transformers.tasks.task import Arrays
+
+LARGEST_FLOAT16 = float(np.finfo("float16").max)
+
+
+@dataclasses.dataclass
+class Range:
+    """The true extremes, with zero between them: a moving average clips what matters most."""
+
+    name: str
+    low: float = 0.0
+    high: float = 0.0
+    _total: float = 0.0
+    _count: int = 0
+
+    def include(self, values: np.ndarray) -> None:
+        self.low = min(self.low, float(values.min(initial=0)))
+        self.high = max(self.high, float(values.max(initial=0)))
+        # A prime step, which visits every channel.
+        sample = values.ravel()[:: 1 if values.size < 2**14 else 37]
+        self._total += float(np.abs(sample).sum())
+        self._count += int(np.count_nonzero(sample))
+
+    @property
+    def largest(self) -> float:
+        return max(-self.low, self.high)
+
+    @property
+    def usual(self) -> float:
+        """The mean magnitude of the values that are not zero."""
+        return self._total / max(self._count, 1)
+
+
+Ranges: TypeAlias = dict[int, dict[int, Range]]
+"""By the index of the subgraph, and of the tensor."""
+
+
+class _Recorder:
+    """A `Signature`, as far as files for accelerators need one."""
+
+    def __init__(
+        self, interpreter: Callable[[], Interpreter], name: str, graph: int, ranges: Ranges
+    ) -> None:
+        self._interpreter, self._name, self._graph, self._ranges = interpreter, name, graph, ranges
+        self._details = interpreter().get_signature_runner(name).get_input_details()
+        self.shapes = {key: tuple(each["shape"]) for key, each in self._details.items()}
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        padded = {key: zero_padded(inputs.get(key), each) for key, each in self._details.items()}
+        outputs = self._interpreter().get_signature_runner(self._name)(**padded)
+        for index, seen in self._ranges[self._graph].items():
+            seen.include(self._interpreter().get_tensor(index, self._graph))
+        return outputs
+
+
+def measure(path: Path, raw: Sequence[bytes]) -> Ranges:
+    # The generated classes declare every field optional, which none that is read here is.
+    model: Any = flatbuffer_utils.read_model(str(path))
+    ranges: Ranges = {
+        number: {
+            index: Range(tensor.name.decode().partition(";")[0])
+            for index, tensor in enumerate(graph.tensors)
+            if tensor.type == FLOAT and not is_constant(model, tensor)
+        }
+        for number, graph in enumerate(model.subgraphs)
+    }
+    graphs = {each.signatureKey.decode(): each.subgraphIndex for each in model.signatureDefs}
+
+    @functools.cache
+    def interpreter() -> Interpreter:
+        return Interpreter(
+            str(path),
+            num_threads=usable_cores(),
+            experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+            experimental_preserve_all_tensors=True,
+        )
+
+    recorders = {name: _Recorder(interpreter, name, at, ranges) for name, at in graphs.items()}
+    runtime = LiteRTRuntime(path, recorders)
+    for example in raw:
+        runtime.serve([example])
+        if len(graphs) > 2:
+            # It keeps every tensor of every signature that it has run: gigabytes, for a detector.
+            interpreter.cache_clear()
+    return ranges
+
+
+def check_fit_float16(ranges: Ranges) -> None:
+    seen = (each for graph in ranges.values() for each in graph.values())
+    if (worst := max(seen, key=lambda each: each.largest)).largest > LARGEST_FLOAT16:
+        raise DisagreementError(
+            f"{worst.name} reaches {worst.largest:.3g}, which overflows the float16 that a GPU "
+            "computes in by default. Export it --for cpu."
+        )
