@@ -88,3 +88,11 @@ def test_doordetect_trains_as_it_is(shared_data, tmp_path):
     tuned = kt.train("detection/detr_finetune", data, tmp_path / "run", overrides=overrides)
     assert tuned.task.labels == ["door", "handle", "cabinet door", "refrigerator door"]
     assert tuned.evaluate(data)["ap50"] > 0.03
+
+
+def test_setr_learns_camvid_and_keeps_its_score_in_int8(shared_data, tmp_path):
+    data, overrides = shared_data / "camvid", {"training.steps": 150, "training.validations": 1}
+    tuned = kt.train("segmentation/setr_finetune", data, tmp_path / "run", overrides=overrides)
+    assert tuned.task.labels[-1] == "Bicyclist"
+    report = tuned.export(tmp_path / "a.tflite", precision="int8", data=data)
+    assert report["source_miou"] > 0.5 and report["miou"] >= report["source_miou"] - 0.01

@@ -10,9 +10,11 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from ai_edge_litert.tools import flatbuffer_utils
 
+from keras_transformers.errors import UserError
 from keras_transformers.export.check import DisagreementError
 from keras_transformers.export.flatbuffer import FLOAT, is_constant
-from keras_transformers.runtimes import LiteRTRuntime
+from keras_transformers.quiet import log
+from keras_transformers.runtimes import LiteRTRuntime, serve_named
 from keras_transformers.runtimes.litert import usable_cores
 from keras_transformers.runtimes.litert_signature import zero_padded
 from keras_transformers.tasks.task import Arrays
@@ -70,7 +72,8 @@ class _Recorder:
         return outputs
 
 
-def measure(path: Path, raw: Sequence[bytes]) -> Ranges:
+def measure(path: Path, inputs: Sequence[tuple[str, bytes]]) -> Ranges:
+    """`inputs` are names and raw inputs."""
     # The generated classes declare every field optional, which none that is read here is.
     model: Any = flatbuffer_utils.read_model(str(path))
     ranges: Ranges = {
@@ -94,8 +97,9 @@ def measure(path: Path, raw: Sequence[bytes]) -> Ranges:
 
     recorders = {name: _Recorder(interpreter, name, at, ranges) for name, at in graphs.items()}
     runtime = LiteRTRuntime(path, recorders)
-    for example in raw:
-        runtime.serve([example])
+    for name, raw in inputs:
+        if isinstance(error := serve_named(runtime, [name], [raw])[0], UserError):
+            log.warning("Left out of the calibration: %s", error)
         if len(graphs) > 2:
             # It keeps every tensor of every signature that it has run: gigabytes, for a detector.
             interpreter.cache_clear()

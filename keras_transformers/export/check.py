@@ -23,11 +23,12 @@ class DisagreementError(UserError):
         self.cause = cause
 
 
-def some_inputs(task: Task, examples: Examples | None, count: int) -> list[bytes]:
-    """Raw inputs: a seeded choice of `examples`, or else made-up ones."""
+def some_inputs(task: Task, examples: Examples | None, count: int) -> list[tuple[str, bytes]]:
+    """Names and raw inputs: a seeded choice of `examples`, or else made-up ones."""
     if examples is None:
-        return task.sample_inputs(count)
-    return [raw for _, raw, _ in examples.stream(shuffle_seed=0).take(count).as_numpy_iterator()]
+        return [("A made-up input", raw) for raw in task.sample_inputs(count)]
+    chosen = examples.stream(shuffle_seed=0).take(count).as_numpy_iterator()
+    return [(name.decode(errors="replace"), raw) for name, raw, _ in chosen]
 
 
 class Check:
@@ -39,7 +40,7 @@ class Check:
         self._source, self._task, self._examples = source, task, examples
         self._precision, self._tolerance = options.precision, TOLERANCES[options.precision]
         self._max_drop = task.default_max_drop if options.max_drop is None else options.max_drop
-        self._raw = some_inputs(task, examples, SAMPLES)
+        self._raw = [raw for _, raw in some_inputs(task, examples, SAMPLES)]
 
     def __call__(self, exported: Runtime) -> dict[str, Any]:
         """The measurements, or a `DisagreementError`."""

@@ -1,12 +1,13 @@
 """Decides, for each op of a float `.tflite`, between int8, int16 and float32."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from keras_transformers.export.activations import Range
-from keras_transformers.export.flatbuffer import FLOAT, KERNELS, Flatbuffer, Op
+from keras_transformers.export.flatbuffer import FLOAT, KERNELS, Flatbuffer, Op, is_constant
 
 # The largest step between an activation's levels, in its usual values. They are tried in turn.
 COARSENESSES = (math.inf, 0.5, 0.1, 0.01)
@@ -26,11 +27,13 @@ EXACTING = {Op.FLOOR, Op.CAST, Op.SIN, Op.COS, Op.TOPK_V2, Op.LOG, Op.CUMSUM}
 
 def plan(file: Flatbuffer, graph: Any, ranges: dict[int, Range], coarseness: float) -> list[str]:
     """One of `WIDTHS` for each op: the narrowest whose steps are fine enough for all it touches."""
-    exact, widths = _exact_tensors(file, graph), []
+    exact, widths = _exact_tensors(file, graph) | _variances(file, graph), []
+    masked = _masked_tensors(file, graph)
     for op in graph.operators:
         kind = file.code(op).builtinCode
         touched = [*op.inputs, *op.outputs]
-        if not _has_integer_form(file, graph, op) or exact.intersection(op.inputs):
+        is_masked = kind not in PRODUCTS and masked.intersection(touched)
+        if is_masked or exact.intersection(op.inputs) or not _has_integer_form(file, graph, op):
             widths.append("float32")
         elif kind in MOVING:
             widths.append("int8")
@@ -59,20 +62,46 @@ def _has_integer_form(file: Flatbuffer, graph: Any, op: Any) -> bool:
         kind in COMPUTING | MOVING
         and graph.tensors[op.outputs[0]].type == FLOAT
         and (kind not in KERNELS or all(each is not None for each in constants[1:]))
-        and all(each is None or np.abs(each).max(initial=0) < MASKED for each in constants)
+        and all(each is None or np.isfinite(each).all() for each in constants)
     )
 
 
 def _exact_tensors(file: Flatbuffer, graph: Any) -> set[int]:
-    """What leads from the last product to an output or an exacting op; and a norm's factors."""
-    exact, factors = set(graph.outputs), set()
+    """What leads from the last product to an output or to an exacting op."""
+    exact = set(graph.outputs)
     for op in reversed(graph.operators):
         kind = file.code(op).builtinCode
         if kind in EXACTING or (kind not in PRODUCTS and exact.intersection(op.outputs)):
-            exact.update(at for at in op.inputs if file.values(graph.tensors[at]) is None)
-        if kind == Op.RSQRT:
-            factors.update(op.outputs)
-    return {at for at in exact | factors if graph.tensors[at].type == FLOAT}
+            exact |= _activations(file, graph, op.inputs)
+    return exact
+
+
+def _variances(file: Flatbuffer, graph: Any) -> set[int]:
+    """A norm's squares, their mean and its root. Rounded to zero, they would give infinity."""
+    found = set()
+    for op in reversed(graph.operators):
+        kind = file.code(op).builtinCode
+        if kind == Op.RSQRT or (kind in (Op.ADD, Op.MEAN, Op.RESHAPE) and op.outputs[0] in found):
+            found |= _activations(file, graph, [*op.inputs, *op.outputs])
+    return found
+
+
+def _masked_tensors(file: Flatbuffer, graph: Any) -> set[int]:
+    """What a mask may reach. Their ranges do not tell, if no calibration input was padded."""
+    masked: set[int] = set()
+    for op in graph.operators:
+        constants = (file.values(graph.tensors[at]) for at in op.inputs)
+        if file.code(op).builtinCode not in (*PRODUCTS, Op.SOFTMAX) and (
+            masked.intersection(op.inputs)
+            or any(each is not None and np.abs(each).max(initial=0) >= MASKED for each in constants)
+        ):
+            masked.update(op.outputs)
+    return masked
+
+
+def _activations(file: Flatbuffer, graph: Any, indices: Iterable[int]) -> set[int]:
+    floats = (at for at in indices if graph.tensors[at].type == FLOAT)
+    return {at for at in floats if not is_constant(file.model, graph.tensors[at])}
 
 
 def _without_islands(file: Flatbuffer, graph: Any, widths: list[str]) -> list[str]:

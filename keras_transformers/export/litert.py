@@ -53,9 +53,9 @@ def litert_drafts(
 
     content = _converted(task, folder, options)
     if options.device == "npu":
-        raw = some_inputs(task, examples, CALIBRATION_EXAMPLES)
-        log.info("Calibrating on %d examples.", len(raw))
-        ranges = activations.measure(written(content, "float"), raw)
+        inputs = some_inputs(task, examples, CALIBRATION_EXAMPLES)
+        log.info("Calibrating on %d examples.", len(inputs))
+        ranges = activations.measure(written(content, "float"), inputs)
         for coarseness in COARSENESSES:
             integers, facts = in_integers(content, ranges, coarseness)
             yield Draft(written(integers, str(coarseness)), facts, coarseness == COARSENESSES[-1])

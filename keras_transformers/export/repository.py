@@ -67,20 +67,21 @@ class ModelFolder:
         """Lists each export in the repository, and says whether that changed the file."""
         config, comments = self._stored_config()
         before, entries = config.SerializeToString(), config.model_config_list.config
-        root = self._config_file.parent
+        root, listed = self._config_file.parent, {entry.name for entry in entries}
         for entry in list(entries):
             # The server would wait for ever for a model that was deleted.
-            is_ours = entry.base_path == f"{MOUNT}/{entry.name}"
-            if is_ours and not version_folders(root / entry.name):
+            if _mark(entry.name) in comments and not version_folders(root / entry.name):
+                log.info("%s is gone, so %s no longer lists it.", entry.name, self._config_file)
+                comments.remove(_mark(entry.name))
                 entries.remove(entry)
         exports = {path.parents[2].name for path in root.glob(f"*/[0-9]*/{DESCRIPTION_PATH}")}
-        for name in sorted(exports - {entry.name for entry in entries}):
+        for name in sorted(exports - listed):
             if version_folders(root / name):
+                comments.append(_mark(name))
                 entries.add(name=name, base_path=f"{MOUNT}/{name}", model_platform="tensorflow")
         if is_changed := config.SerializeToString() != before:
-            write_text(
-                self._config_file, "\n".join([*comments, text_format.MessageToString(config)])
-            )
+            lines = [*dict.fromkeys(comments), text_format.MessageToString(config)]
+            write_text(self._config_file, "\n".join(lines))
         return is_changed
 
     def curl_command(self, version: Path, task: Task) -> str:
@@ -92,3 +93,8 @@ class ModelFolder:
         # Through a pipe, since a photograph is too long for an argument.
         request = """'{"instances": [{"b64": "%s"}]}' "$(base64 < photo.jpg | tr -d '\\n')\""""
         return f"printf {request} | curl -d @- {url}"
+
+
+def _mark(name: str) -> str:
+    """The comment that tells an entry of ours from the user's own, which are never removed."""
+    return f"# Added by keras-transformers: {json.dumps(name)}"

@@ -1,5 +1,7 @@
 """`--for npu`. LiteRT's integer kernels on the CPU stand in for an NPU's."""
 
+import shutil
+
 import keras
 import numpy as np
 import pytest
@@ -26,10 +28,17 @@ def input_types(path, kinds):
 
 
 def test_a_vit_computes_its_products_in_integers_and_keeps_its_score(run_folder, colours, tmp_path):
-    report = kt.load(run_folder).export(tmp_path / "a.tflite", device="npu", data=colours)
+    data = shutil.copytree(colours, tmp_path / "data")
+    for index in range(6):
+        (data / f"train/red/{index}.jpg").write_text("no picture")
+    report = kt.load(run_folder).export(tmp_path / "a.tflite", device="npu", data=data)
     assert report["top1"] == report["source_top1"] == 1 and report["precision"] == "int8"
     assert set(input_types(report["path"], {*PRODUCTS, Op.SOFTMAX})) == {Type.INT8}
-    assert set(input_types(report["path"], {Op.RSQRT})) == {Type.FLOAT32}
+    model = flatbuffer_utils.read_model(report["path"])
+    makers = {op.outputs[0]: op for op in model.subgraphs[0].operators}
+    kinds = {at: model.operatorCodes[op.opcodeIndex].builtinCode for at, op in makers.items()}
+    sums = [makers[at].inputs[0] for at in makers if kinds[at] == Op.RSQRT]
+    assert sums and {(kinds[at], kinds[makers[at].inputs[0]]) for at in sums} == {(Op.ADD, Op.MEAN)}
     assert report["share_of_products"]["int8"] == 1
 
 
@@ -73,3 +82,15 @@ def test_coordinates_stay_in_float(
     report = source.export(tmp_path / "a.tflite", device="npu", max_drop=0.05, **options)
     assert report["difference"] < limit and report["share_of_products"]["float32"] < 0.1
     assert set(input_types(report["path"], {Op.FLOOR, Op.SIN})) <= {Type.FLOAT32}
+
+
+@pytest.mark.slow
+def test_a_mask_works_though_no_calibration_image_was_padded(vocabulary, squares, tmp_path):
+    data = shutil.copytree(squares, tmp_path / "data", ignore=shutil.ignore_patterns("train"))
+    for upright in (0, 4, 8):
+        for path in data.glob(f"*/val/{upright}.*"):
+            path.unlink()
+    source, path = small("detr", vocabulary), tmp_path / "a.tflite"
+    source.export(path, device="npu", data=data, size=(48, 64), max_drop=1)
+    # The encoder's attention, and the cross-attention of the decoder's two blocks.
+    assert input_types(path, {Op.SOFTMAX}).count(Type.FLOAT32) == 3

@@ -18,8 +18,9 @@ from keras_transformers.runtimes.saved_model import version_folders
 from tests.helpers import COLOURS, REPOSITORY, noise
 
 OWN_CONFIG = """# Mine.
+# Added by keras-transformers: "deleted"
 model_config_list {
-  config { name: "other" base_path: "/elsewhere/other" model_platform: "tensorflow" }
+  config { name: "other" base_path: "/models/other" model_platform: "tensorflow" }
   config { name: "deleted" base_path: "/models/deleted" model_platform: "tensorflow" }
   config { name: "a" base_path: "/models/a" model_version_policy { all {} } }  # All of them.
 }

@@ -11,11 +11,13 @@ import urllib.error
 import numpy as np
 import pytest
 import tensorflow as tf
+from google.protobuf import text_format
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow_serving.servables.tensorflow.session_bundle_config_pb2 import BatchingParameters
 
 import keras_transformers as kt
 from tests.export.families import small
-from tests.export.servers import serving
+from tests.export.servers import SERVICE, serving
 from tests.helpers import REPOSITORY, SHARED_DATA, encode, noise
 
 JSON_TYPES = {tf.float32, tf.int32, tf.int64, tf.uint8, tf.bool, tf.string}
@@ -42,6 +44,13 @@ def check_curl(server, report, raw, folder):
     command = server.at_its_ports(report["curl"]).replace("curl ", "curl --noproxy 127.0.0.1 ")
     process = subprocess.run(["sh", "-c", command], capture_output=True, cwd=folder, check=True)
     return json.loads(process.stdout)["predictions"]
+
+
+def test_the_shipped_settings_batch_without_padding_and_stay_on_this_machine():
+    text = (REPOSITORY / "saved_models/batching.config").read_text()
+    settings = text_format.Parse(text, BatchingParameters())
+    assert settings.enable_large_batch_splitting.value and not settings.pad_variable_length_inputs
+    assert all(port.startswith("127.0.0.1:") for port in SERVICE["ports"])
 
 
 def test_the_printed_command_and_the_manuals_clients_work(exports, colours, tmp_path, monkeypatch):

@@ -59,3 +59,15 @@ def test_detectors_detect_what_they_did(folder, name):
     else:
         best = kt.load(path).predict(noise(48, 48), threshold=0)[0]["objects"][0]
         assert best == {key: pytest.approx(x, abs=1e-3) for key, x in stored["best"].items()}
+
+
+@pytest.mark.parametrize("name", ["run", "served", "model.tflite"])
+def test_segmenters_give_the_mask_that_they_did(folder, name):
+    (result,) = kt.load(folder / "segmentation" / name).predict(noise(9, 14))
+    assert result["mask"].tolist() == expected(folder / "segmentation")["mask"]
+
+
+def test_the_mla_head_computes_what_it_did(folder):
+    logits = keras.saving.load_model(folder / "segmentation/mla.keras")(normal(1, 9, 14, 3))
+    stored = expected(folder / "segmentation")["mla"]
+    assert logits[0, 4].numpy().ravel() == pytest.approx(stored, abs=1e-5)
