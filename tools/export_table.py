@@ -15,9 +15,9 @@ from keras_transformers.strict_yaml import parse_yaml
 EXPORTS = {
     "SavedModel float32": ("float32", {}),
     "SavedModel bfloat16": ("bfloat16", {"precision": "bfloat16"}),
-    "`.tflite` float32": ("float32.tflite", {"device": "gpu"}),
-    "`.tflite` float16": ("float16.tflite", {"device": "gpu", "precision": "float16"}),
-    "`.tflite` int8": ("int8.tflite", {"device": "gpu", "precision": "int8"}),
+    "`.tflite` float32": ("float32.tflite", {}),
+    "`.tflite` float16": ("float16.tflite", {"precision": "float16"}),
+    "`.tflite` int8": ("int8.tflite", {"precision": "int8"}),
     "`.tflite` for an NPU": ("npu.tflite", {"device": "npu"}),
 }
 
@@ -71,6 +71,9 @@ def main() -> None:
         change = (report if data else exported.evaluate(arguments.data))[name] - before[name]
         last = str(report.get("share_of_products", ""))
         if is_litert and not data:
+            if source.task.kind == "translation":
+                path = path.with_name(f"gpu-{file}")
+                source.export(path, device="gpu", **settings)
             last = on_the_gpu(
                 source.task, path, raw, [False] if "precision" in settings else [False, True]
             )

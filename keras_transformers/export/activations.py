@@ -78,7 +78,7 @@ def measure(path: Path, inputs: Sequence[tuple[str, bytes]]) -> Ranges:
     model: Any = flatbuffer_utils.read_model(str(path))
     ranges: Ranges = {
         number: {
-            index: Range(tensor.name.decode().partition(";")[0])
+            index: Range(tensor.name.decode())
             for index, tensor in enumerate(graph.tensors)
             if tensor.type == FLOAT and not is_constant(model, tensor)
         }
@@ -110,6 +110,6 @@ def check_fit_float16(ranges: Ranges) -> None:
     seen = (each for graph in ranges.values() for each in graph.values())
     if (worst := max(seen, key=lambda each: each.largest)).largest > LARGEST_FLOAT16:
         raise DisagreementError(
-            f"{worst.name} reaches {worst.largest:.3g}, which overflows the float16 that a GPU "
-            "computes in by default. Export it --for cpu."
+            f"{worst.name.partition(';')[0]} reaches {worst.largest:.3g}, which overflows the "
+            "float16 that a GPU computes in by default. Export it --for cpu."
         )

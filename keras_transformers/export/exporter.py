@@ -69,6 +69,7 @@ def _export_litert(
             except DisagreementError as error:
                 if draft.is_last:
                     raise
+                draft.path.unlink()
                 log.info("Trying more precision: %s", error.cause)
             else:
                 draft.path.replace(path)

@@ -39,13 +39,15 @@ FIXED_OUTPUTS = {
 }
 
 
-def in_integers(content: bytes, ranges: Ranges, coarseness: float) -> tuple[bytes, dict[str, Any]]:
+def in_integers(
+    content: bytes, ranges: Ranges, coarseness: float, float_layers: str | None
+) -> tuple[bytes, dict[str, Any]]:
     """The new file, and how much of it computes at each width."""
     file = Flatbuffer(content)
     ops: collections.Counter[str] = collections.Counter()
     products: collections.Counter[str] = collections.Counter()
     for number, graph in enumerate(file.model.subgraphs):
-        widths = plan(file, graph, ranges[number], coarseness)
+        widths = plan(file, graph, ranges[number], coarseness, float_layers)
         for op, width in zip(graph.operators, widths, strict=True):
             if file.code(op).builtinCode not in MOVING:
                 ops[width] += 1

@@ -1,6 +1,7 @@
 """Decides, for each op of a float `.tflite`, between int8, int16 and float32."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,15 +26,27 @@ MOVING |= {Op.PAD, Op.GATHER, Op.MAX_POOL_2D, Op.AVERAGE_POOL_2D, Op.RESIZE_BILI
 EXACTING = {Op.FLOOR, Op.CAST, Op.SIN, Op.COS, Op.TOPK_V2, Op.LOG, Op.CUMSUM}
 
 
-def plan(file: Flatbuffer, graph: Any, ranges: dict[int, Range], coarseness: float) -> list[str]:
-    """One of `WIDTHS` for each op: the narrowest whose steps are fine enough for all it touches."""
+def plan(
+    file: Flatbuffer,
+    graph: Any,
+    ranges: dict[int, Range],
+    coarseness: float,
+    float_layers: str | None,
+) -> list[str]:
+    """One of `WIDTHS` for each op: the narrowest whose steps are fine enough for all it touches.
+
+    Unless any `coarseness` will do, the kernels of `float_layers` are not rounded either.
+    """
+    spared = re.compile(float_layers) if float_layers and coarseness < math.inf else None
     exact, widths = _exact_tensors(file, graph) | _variances(file, graph), []
     masked = _masked_tensors(file, graph)
     for op in graph.operators:
         kind = file.code(op).builtinCode
         touched = [*op.inputs, *op.outputs]
         is_masked = kind not in PRODUCTS and masked.intersection(touched)
-        if is_masked or exact.intersection(op.inputs) or not _has_integer_form(file, graph, op):
+        is_spared = spared and kind in KERNELS and spared.search(ranges[op.outputs[0]].name)
+        needs_float = is_masked or is_spared or exact.intersection(op.inputs)
+        if needs_float or not _has_integer_form(file, graph, op):
             widths.append("float32")
         elif kind in MOVING:
             widths.append("int8")

@@ -57,7 +57,7 @@ def litert_drafts(
         log.info("Calibrating on %d examples.", len(inputs))
         ranges = activations.measure(written(content, "float"), inputs)
         for coarseness in COARSENESSES:
-            integers, facts = in_integers(content, ranges, coarseness)
+            integers, facts = in_integers(content, ranges, coarseness, task.float_layers)
             yield Draft(written(integers, str(coarseness)), facts, coarseness == COARSENESSES[-1])
         return
 

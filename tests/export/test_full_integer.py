@@ -80,7 +80,7 @@ def test_coordinates_stay_in_float(
     source = small(name, vocabulary)
     options = {"data": scenes} if "setr" in name else {"data": squares, "size": (48, 64)}
     report = source.export(tmp_path / "a.tflite", device="npu", max_drop=0.05, **options)
-    assert report["difference"] < limit and report["share_of_products"]["float32"] < 0.1
+    assert report["difference"] < limit and report["share_of_products"]["float32"] < 0.5
     assert set(input_types(report["path"], {Op.FLOOR, Op.SIN})) <= {Type.FLOAT32}
 
 

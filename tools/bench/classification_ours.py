@@ -64,7 +64,7 @@ if __name__ == "__main__":
     if contestant == "prepare":
         source = kt.load(VIT)
         for name, precision in EXPORTS.values():
-            source.export(folder / name, precision=precision)
+            source.export(folder / name, precision=precision, device="cpu" if "." in name else None)
     elif contestant.startswith(("fit", "train")):
         serve(training(contestant), images)
     else:

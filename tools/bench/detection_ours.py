@@ -6,14 +6,12 @@ from image_worker import Work, arguments, detector_name, made_up_objects, serve
 
 import keras_transformers as kt
 
+FOR_LITERT = {"precision": "int8", "device": "cpu", "size": (800, 1066)}
 EXPORTS = {
     "DETR, SavedModel float32": ("detr_served", {}),
-    "DETR, .tflite int8": ("detr.tflite", {"precision": "int8", "size": (800, 1066)}),
+    "DETR, .tflite int8": ("detr.tflite", FOR_LITERT),
     "Deformable DETR, SavedModel float32": ("deformable_served", {}),
-    "Deformable DETR, .tflite int8": (
-        "deformable.tflite",
-        {"precision": "int8", "size": (800, 1066)},
-    ),
+    "Deformable DETR, .tflite int8": ("deformable.tflite", FOR_LITERT),
 }
 
 

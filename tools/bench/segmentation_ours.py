@@ -53,7 +53,9 @@ if __name__ == "__main__":
     if contestant == "prepare":
         predictor = kt.load(new_task(512))
         for out, precision in EXPORTS.values():
-            predictor.export(folder / out, precision=precision)
+            predictor.export(
+                folder / out, precision=precision, device="cpu" if "." in out else None
+            )
     elif "train" in contestant:
         serve(training(), images, calls_a_turn=2)
     else:

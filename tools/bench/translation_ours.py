@@ -12,6 +12,8 @@ if __name__ == "__main__":
     translator = kt.load(model, source="en", target="de")
     if contestant == "prepare":
         for name, precision in EXPORTS.values():
-            translator.export(folder / name, precision=precision)
+            translator.export(
+                folder / name, precision=precision, device="cpu" if "." in name else None
+            )
     else:
         serve_sentences(lambda texts: [r["text"] for r in translator.predict(texts)], folder)
