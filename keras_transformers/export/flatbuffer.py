@@ -60,7 +60,8 @@ class Flatbuffer:
         if data not in self._buffers:
             self._buffers[data] = len(self.model.buffers)
             self.model.buffers.append(schema.BufferT())
-            self.model.buffers[-1].data = data
+            # Anything but an array is written a byte at a time.
+            self.model.buffers[-1].data = np.frombuffer(data, "uint8")
         return self._buffers[data]
 
     def add_int8_kernel(self, graph: Any, index: int, axis: int = 0, finest: Any = 0.0) -> int:

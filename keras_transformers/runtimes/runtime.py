@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
+from keras_transformers.data.tuning import untuned
 from keras_transformers.errors import UserError, all_or_raise
 from keras_transformers.tasks.task import Arrays, Examples, Task, Tensors
 
@@ -61,7 +62,8 @@ def _serve_batch(
 def score(runtime: Runtime, examples: Examples) -> dict[str, Any]:
     """The task's scores on aligned examples, by the same path as a served request."""
     metric = runtime.task.metric()
-    for names, raw, targets in examples.stream().batch(runtime.task.read_ahead).as_numpy_iterator():
+    batches = untuned(examples.stream().batch(runtime.task.read_ahead))
+    for names, raw, targets in batches.as_numpy_iterator():
         names = [name.decode(errors="replace") for name in names]
         rows = all_or_raise(serve_named(runtime, names, raw))
         metric.update(targets, {key: np.stack([row[key] for row in rows]) for key in rows[0]})

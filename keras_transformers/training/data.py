@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_transformers.data.splits import VALIDATION, find_split
+from keras_transformers.data.tuning import untuned
 from keras_transformers.errors import UserError
 from keras_transformers.quiet import log
 from keras_transformers.tasks.task import Examples, Task
@@ -38,7 +39,7 @@ def from_files(task: Task, recipe: Recipe, data: Path, examples: Examples) -> Ru
     training, per_pass = task.training_batches(
         task.align(examples), size, recipe.data, settings.seed
     )
-    validation_batches = task.validation_batches(task.align(validation), size)
+    validation_batches = untuned(task.validation_batches(task.align(validation), size))
     return RunData(training, validation_batches, settings.total_steps(per_pass), held_out)
 
 

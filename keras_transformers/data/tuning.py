@@ -1,0 +1,10 @@
+"""tf.data's autotuner, for passes that end."""
+
+import tensorflow as tf
+
+
+def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """The tuner's thread can miss the end of a pass, which then waits for it for a minute."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
