@@ -143,8 +143,8 @@ class Predictor:
             format: "saved-model" or "litert". By default, `out` decides.
             precision: "float32" or "bfloat16" for a SavedModel; "float32", "float16" or "int8"
                 for LiteRT. The default is float32.
-            device: What a `.tflite` is for. "cpu" is a little faster than the default, and runs
-                nowhere else; "gpu" is checked to fit float16; "npu" computes in integers, and is
+            device: What a `.tflite` is for. "cpu" leaves out the default's guards against
+                overflow; "gpu" is checked to fit float16; "npu" computes in integers, and is
                 calibrated on the training split of `data`.
             data: Check on this data set's validation split, and compare scores and latencies too.
             max_drop: The most that the score on `data` may fall. Defaults to 0.01 of top-1 or

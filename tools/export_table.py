@@ -22,7 +22,7 @@ EXPORTS = {
 }
 
 
-def on_the_gpu(task: "kt.tasks.Task", path: Path, raw: tuple[bytes], modes: list[bool]) -> str:
+def on_the_gpu(task: "kt.tasks.Task", path: Path, raw: list[bytes], modes: list[bool]) -> str:
     """The difference from TensorFlow with and without `enforce_f32`, if the GPU takes every op."""
     import tensorflow as tf
     from litert_gpu import on_gpu
@@ -54,9 +54,8 @@ def main() -> None:
     from keras_transformers.export.check import some_inputs
 
     name, before = source.task.main_score, source.evaluate(arguments.data)
-    raw = some_inputs(source.task, source.task.align(source.task.read(arguments.data, None)), 1)[0][
-        1:
-    ]
+    examples = source.task.align(source.task.read(arguments.data, None))
+    raw = [raw for _, raw in some_inputs(source.task, examples, 1)]
     print(f"| {arguments.model} | MB | ms | Change from {name} {before[name]:.4f} | On the GPU |")
     for row, (file, settings) in ([*EXPORTS.items()][at] for at in arguments.only):
         path, is_litert = arguments.out / file, file.endswith(".tflite")

@@ -27,7 +27,13 @@ def _setr(head: str, backbone: str, **more: Any) -> dict[str, Any]:
     return {"num_classes": 19, "image_size": (768, 768), "head": head, "backbone": backbone, **more}
 
 
-LIGHT_HEAD = {"channels": 128, "stages": 3, "auxiliary": False, "image_size": (256, 256)}
+LIGHT_HEAD = {
+    "channels": 128,
+    "stages": 3,
+    "auxiliary": False,
+    "class_token": True,
+    "image_size": (256, 256),
+}
 TWO_STAGE = {"refine_boxes": True, "two_stage": True}
 NO_DROPOUT = {"dropout": 0.0, "attention_dropout": 0.0, "hidden_dropout": 0.0}
 

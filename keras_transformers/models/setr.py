@@ -51,6 +51,8 @@ class SETR(Configured, keras.Model):
         channels: Of the head's feature maps. MLA's streams have half as many.
         stages: The PUP head's convolutions. Each but the last is followed by a doubling.
         auxiliary: Whether there are auxiliary heads.
+        class_token: Whether the blocks see the backbone's class token. By default, as in the
+            paper, they do except under MLA. A backbone that is mostly frozen needs it.
 
     Example:
         >>> model = SETR.from_preset("setr_micro", num_classes=5)
@@ -68,6 +70,7 @@ class SETR(Configured, keras.Model):
         channels: int = 256,
         stages: int = 4,
         auxiliary: bool = True,
+        class_token: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{"name": "setr", **kwargs})
@@ -83,6 +86,7 @@ class SETR(Configured, keras.Model):
         self.channels = channels
         self.stages = stages
         self.auxiliary = auxiliary
+        self.class_token = head != "mla" if class_token is None else class_token
         self.build(None)
 
     @classmethod
@@ -120,8 +124,7 @@ class SETR(Configured, keras.Model):
         if not fits:
             images = ops.pad(images, ((0, 0), (0, below), (0, beside), (0, 0)))
 
-        # The paper's MLA drops the class token before the first block.
-        grids = self.backbone.feature_maps(images, self.head != "mla", training)
+        grids = self.backbone.feature_maps(images, self.class_token, training)
         tapped = [grids[tap] for tap in self.taps]
         if self.head == "mla":
             tapped = self.fusion(tapped, training=training)
