@@ -59,4 +59,4 @@ def test_logits_auxiliary_logits_loss_and_gradients(tmp_path, head, depth, width
     gap = np.linalg.norm(gradients[0] - gradients[1]) / np.linalg.norm(gradients[1])
     print(f"\n{head}, {depth} blocks: outputs {max(gaps.values()):.1e}, gradient {gap:.1e}", end="")
     assert np.ptp(expected["square"]) > 1 and max(gaps.values()) <= LIMIT, gaps
-    assert gap <= 1e-2
+    assert gap <= 1e-3
