@@ -1,6 +1,7 @@
 """TensorFlow Serving's folders: a repository of models, each with numbered versions."""
 
 import errno
+import glob
 import json
 import shlex
 import urllib.parse
@@ -74,7 +75,9 @@ class ModelFolder:
                 log.info("%s is gone, so %s no longer lists it.", entry.name, self._config_file)
                 comments.remove(_mark(entry.name))
                 entries.remove(entry)
-        exports = {path.parents[2].name for path in root.glob(f"*/[0-9]*/{DESCRIPTION_PATH}")}
+        # pathlib's glob fails if another program removes a folder meanwhile.
+        found = glob.glob(f"*/[0-9]*/{DESCRIPTION_PATH}", root_dir=root)  # noqa: PTH207
+        exports = {Path(path).parts[0] for path in found}
         for name in sorted(exports - listed):
             if version_folders(root / name):
                 comments.append(_mark(name))

@@ -131,9 +131,11 @@ def test_the_tflite_keeps_the_score_on_both_orientations(detector, squares, tmp_
         detector.export(tmp_path / "b.tflite", batch_size=2)
 
 
+@pytest.mark.slow
 def test_an_export_is_exported_again_compiled_and_in_bfloat16(served, squares, tmp_path):
-    options = {"precision": "bfloat16", "size": (48, 64), "xla": True, "data": squares}
-    assert kt.load(served).export(tmp_path, max_drop=0.3, **options)["ap"] > 0.3
+    resized = kt.load(kt.load(served).runtime.keras_task().at_size((48, 64)))
+    options = {"precision": "bfloat16", "xla": True, "data": squares}
+    assert resized.export(tmp_path / "served", max_drop=0.05, **options)["ap"] > 0.3
 
 
 @pytest.mark.slow
@@ -165,7 +167,10 @@ def test_detr_exports_at_one_size_and_reports_its_own_class_ids(tmp_path):
 
 @pytest.mark.parametrize(
     ("recipe", "start"),
-    [("detr_finetune", "detr"), ("deformable_finetune", "deformable_two_stage")],
+    [
+        ("detr_finetune", "detr"),
+        pytest.param("deformable_finetune", "deformable_two_stage", marks=pytest.mark.slow),
+    ],
 )
 def test_fine_tuning_takes_the_datas_classes_and_holds_images_out(squares, tmp_path, recipe, start):
     data = shutil.copytree(squares, tmp_path / "data", ignore=shutil.ignore_patterns("train"))

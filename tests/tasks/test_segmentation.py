@@ -131,8 +131,10 @@ def test_the_command_writes_a_mask_and_an_overlay_and_goes_on_after_a_bad_file(s
 
 
 def test_the_tflite_slides_the_same_window_at_a_size_of_ones_choice(segmenter, scenes, tmp_path):
-    report = segmenter.export(tmp_path / "a.tflite", data=scenes, size=(16, 22))
-    assert report["miou"] == pytest.approx(report["source_miou"], abs=1e-2)
+    segmenter.export(tmp_path / "a.tflite", size=(16, 22))
+    both = kt.load(tmp_path / "a.tflite"), kt.load(segmenter.task.at_size((16, 22)))
+    found, expected = (each.evaluate(scenes)["miou"] for each in both)
+    assert found == pytest.approx(expected, abs=1e-3)
     path = write_picture(tmp_path / "a.png", scene(28, 61)[0])
     written = Image.open(tmp_path / run_example(tmp_path / "a.tflite", path, tmp_path)["mask"])
     np.testing.assert_array_equal(written, kt.load(tmp_path / "a.tflite").predict(path)[0]["mask"])
@@ -140,6 +142,17 @@ def test_the_tflite_slides_the_same_window_at_a_size_of_ones_choice(segmenter, s
         kt.load(tmp_path / "a.tflite", whole=True)
     with pytest.raises(kt.UserError, match="need one size"):
         segmenter.configured(whole=True).export(tmp_path / "b.tflite")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("view", "options"),
+    [({"whole": True, "flip": True}, {}), ({}, {"xla": True, "precision": "bfloat16"})],
+)
+def test_other_saved_models_keep_the_score(segmenter, scenes, tmp_path, view, options):
+    assert (
+        segmenter.configured(**view).export(tmp_path / "a", data=scenes, **options)["miou"] > 0.85
+    )
 
 
 def test_a_vit_becomes_the_backbone_and_a_segmenter_gets_new_classes(scenes, tmp_path):
