@@ -38,7 +38,7 @@ demo: .venv/demo.installed
 
 test: .venv/test.installed
 	$(BIN)/pytest --quiet --numprocesses 2 -m "not slow"
-	$(ON_JAX) tests/layers tests/losses
+	$(ON_JAX) tests/layers tests/losses --ignore tests/layers/test_contract.py
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .
@@ -50,7 +50,7 @@ test-gpu: .venv/test.installed $(VULKAN)/installed
 	$(ON_VULKAN) $(BIN)/pytest --quiet tests/export/test_gpu.py
 
 test-full: test $(VULKAN)/installed $(SERVING)/installed
-	$(ON_JAX) tests/models
+	$(ON_JAX) tests/models tests/layers/test_contract.py
 	$(ON_VULKAN) SERVING_PYTHON=$(CURDIR)/$(SERVING)/bin/python $(BIN)/pytest --quiet -m slow
 
 parity: .venv/test.installed .venv-peers/installed
