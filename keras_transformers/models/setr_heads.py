@@ -47,8 +47,10 @@ class ConvNormReLU(keras.layers.Layer):
         )
         if self.use_bias:
             self.bias = self.add_weight((filters,), "zeros", autocast=False, name="bias")
+        # JAX takes the statistics over all devices by itself, and Keras refuses the option there.
+        shared = keras.backend.backend() == "tensorflow"
         self.norm = keras.layers.BatchNormalization(
-            momentum=0.9, epsilon=1e-5, synchronized=True, name="norm", dtype=self.dtype_policy
+            momentum=0.9, epsilon=1e-5, synchronized=shared, name="norm", dtype=self.dtype_policy
         )
         self.norm.build((None, None, None, filters))
 
