@@ -45,6 +45,9 @@ class Flatbuffer:
             tensor.shape
         )
 
+    def is_int8(self, tensor: Any) -> bool:
+        return bool(tensor.type == schema.TensorType.INT8)
+
     def add_tensor(
         self, graph: Any, like: Any, dtype: str, steps: Any, values: np.ndarray | None = None
     ) -> int:

@@ -5,7 +5,7 @@ The converter's own dynamic quantisation gives the same kind of file, but cannot
 
 import re
 
-from keras_transformers.export.flatbuffer import FEWEST_WEIGHTS, Flatbuffer, Op
+from keras_transformers.export.flatbuffer import FEWEST_WEIGHTS, KERNELS, Flatbuffer, Op
 
 # The versions of these ops that take float inputs with a kernel that is scaled by channel.
 VERSIONS = {Op.CONV_2D: 5, Op.FULLY_CONNECTED: 12}
@@ -29,4 +29,18 @@ def with_int8_kernels(content: bytes, float_layers: str) -> bytes:
                 code.version = max(code.version, VERSIONS[code.builtinCode])
                 if code.builtinCode == Op.FULLY_CONNECTED:
                     op.builtinOptions.asymmetricQuantizeInputs = True
+    return file.content()
+
+
+def with_float_activations(content: bytes) -> bytes:
+    """The same int8 kernels, widened when the file is loaded, so that nothing else is rounded."""
+    file = Flatbuffer(content)
+    for graph in file.model.subgraphs:
+        widenings = []
+        for op in graph.operators:
+            if file.code(op).builtinCode in KERNELS and file.is_int8(graph.tensors[op.inputs[1]]):
+                widened = file.add_tensor(graph, graph.tensors[op.inputs[1]], "float32", None)
+                widenings.append(file.conversion(Op.DEQUANTIZE, op.inputs[1], widened))
+                op.inputs = [op.inputs[0], widened, *op.inputs[2:]]
+        graph.operators = widenings + graph.operators
     return file.content()

@@ -28,11 +28,16 @@ def standardize(inputs: Tensor, axis: int | tuple[int, ...], epsilon: float) -> 
     return unit_mean_square(inputs - ops.mean(inputs, axis, keepdims=True), axis, epsilon)
 
 
-def unit_mean_square(inputs: Tensor, axis: int | tuple[int, ...], epsilon: float) -> Tensor:
+def unit_mean_square(
+    inputs: Tensor, axis: int | tuple[int, ...], epsilon: float, scale: Tensor | None = None
+) -> Tensor:
     if _SHRINKS.get():
         factor = 1 / (ops.max(ops.abs(inputs), axis, keepdims=True) + 1e-2)
         inputs, epsilon = inputs * factor, ops.square(factor * epsilon**0.5)
-    return inputs * ops.rsqrt(ops.mean(inputs * inputs, axis, keepdims=True) + epsilon)
+    # Applied last, the scale would be folded into the next kernel. That kernel's int8 inputs would
+    # then have the outliers that the scale has learnt to shrink.
+    scaled = inputs if scale is None else ops.multiply(inputs, scale)
+    return scaled * ops.rsqrt(ops.mean(inputs * inputs, axis, keepdims=True) + epsilon)
 
 
 @register
@@ -89,8 +94,8 @@ class RMSNorm(Configured):
         self.scale = self.add_weight(input_shape[-1:], "ones", autocast=False, name="scale")
 
     def call(self, inputs: Tensor) -> Tensor:
-        scaled = unit_mean_square(ops.cast(inputs, "float32"), -1, self.epsilon)
-        return ops.cast(ops.multiply(scaled, self.scale), self.compute_dtype)
+        scaled = unit_mean_square(ops.cast(inputs, "float32"), -1, self.epsilon, self.scale)
+        return ops.cast(scaled, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

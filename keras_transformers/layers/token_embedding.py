@@ -2,10 +2,12 @@
 
 import contextlib
 import contextvars
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_transformers.layers.base import Configured, Shape, Tensor, register
@@ -13,6 +15,8 @@ from keras_transformers.layers.rows import by_rows
 
 _STORED_AS: contextvars.ContextVar[str | None] = contextvars.ContextVar("stored_as", default=None)
 SCALE_LEVELS = 2**14
+# The converter would round a larger matrix that mixes them, and its inputs.
+CHANNELS_MIXED = 16
 
 
 @contextlib.contextmanager
@@ -21,6 +25,10 @@ def tables_stored_once(precision: str) -> Iterator[None]:
 
     In int8 the converter would also give a table that is looked up one scale for all its rows,
     which is too coarse. So the rows are rounded beforehand, each to a scale of its own.
+
+    A few channels of the decoder's output can be a hundred times the rest, which int8 then loses.
+    So the table is stored with columns of one size that are mixed with their neighbours, and the
+    output is changed to match.
     """
     token = _STORED_AS.set(precision)
     try:
@@ -67,7 +75,9 @@ class TokenEmbedding(Configured):
         return ops.cast(ops.reshape(rows, (*ops.shape(inputs), self.width)), self.compute_dtype)
 
     def _logits(self, tokens: Tensor) -> Tensor:
-        table = ops.multiply(*self._rounded()) if _STORED_AS.get() == "int8" else self.table
+        table = self.table
+        if _STORED_AS.get() == "int8":
+            table, tokens = ops.multiply(*self._rounded()), _mixed(tokens * self._column_sizes())
         columns = ops.transpose(ops.cast(table, self.compute_dtype))
         if _STORED_AS.get():
             # This changes no value, and keeps the norm before it from being folded into a copy.
@@ -83,15 +93,29 @@ class TokenEmbedding(Configured):
         levels = ops.take(ops.cast(ops.round(steps / largest * SCALE_LEVELS), "int32"), ids, axis=0)
         # In two factors, since their product is too small for a GPU's float16.
         shares = ops.cast(levels, "float32") * (1 / SCALE_LEVELS)
-        return ops.take(integers, ids, axis=0) * shares * largest
+        return _mixed(ops.take(integers, ids, axis=0) * shares * largest) * self._column_sizes()
+
+    def _column_sizes(self) -> Tensor:
+        """(width,), around 1."""
+        sizes = ops.sqrt(ops.mean(ops.square(self.table), axis=0)) + 1e-12
+        return ops.maximum(sizes / ops.mean(sizes), 1e-2)
 
     def _rounded(self) -> tuple[Tensor, Tensor]:
         """Whole numbers up to 127, (vocabulary, width), and each row's step, (vocabulary, 1)."""
-        steps = ops.maximum(ops.max(ops.abs(self.table), axis=1, keepdims=True), 1e-12) / 127
-        return ops.round(ops.divide(self.table, steps)), steps
+        table = _mixed(ops.divide(self.table, self._column_sizes()))
+        steps = ops.maximum(ops.max(ops.abs(table), axis=1, keepdims=True), 1e-12) / 127
+        return ops.round(table / steps), steps
 
     def compute_output_spec(self, inputs: Tensor, reverse: bool = False) -> Tensor:
         shape = (
             (*inputs.shape[:-1], self.vocabulary_size) if reverse else (*inputs.shape, self.width)
         )
         return keras.KerasTensor(shape, self.compute_dtype)
+
+
+def _mixed(rows: Tensor) -> Tensor:
+    """(..., width), each group of channels times a Hadamard matrix, which is its own inverse."""
+    size = math.gcd(rows.shape[-1], CHANNELS_MIXED)
+    signs = (-1.0) ** np.bitwise_count(np.arange(size)[:, None] & np.arange(size))
+    matrix = ops.convert_to_tensor(signs / math.sqrt(size), rows.dtype)
+    return ops.reshape(ops.matmul(ops.reshape(rows, (-1, size)), matrix), ops.shape(rows))
