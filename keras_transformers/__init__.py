@@ -10,7 +10,7 @@ from keras_transformers.errors import UserError
 
 if TYPE_CHECKING:
     from keras_transformers import layers, losses, models, tasks
-    from keras_transformers.api import list_presets, list_recipes, load, train
+    from keras_transformers.api import list_presets, list_recipes, load, pack, train
     from keras_transformers.predictor import Predictor
 
 __version__ = "0.1.0"
@@ -23,6 +23,7 @@ __all__ = [
     "load",
     "losses",
     "models",
+    "pack",
     "tasks",
     "train",
 ]

@@ -19,7 +19,7 @@ def benchmark(runtime: Runtime, batch_size: int) -> dict[str, Any]:
     if batch_size < 1:
         raise UserError(f"The batch size must be at least 1; got {batch_size}.")
     raw = runtime.task.sample_inputs(batch_size)
-    first_call = _milliseconds(lambda: runtime.serve(raw))
+    first_call = milliseconds(lambda: runtime.serve(raw))
     whole = _repeated(lambda: runtime.serve(raw))
     inputs = runtime.task.preprocess(tf.constant(raw))
     network = _repeated(lambda: runtime.network(inputs))
@@ -34,7 +34,7 @@ def benchmark(runtime: Runtime, batch_size: int) -> dict[str, Any]:
     }
 
 
-def _milliseconds(call: Callable[[], object]) -> float:
+def milliseconds(call: Callable[[], object]) -> float:
     start = time.perf_counter()
     call()
     return 1000 * (time.perf_counter() - start)
@@ -45,5 +45,5 @@ def _repeated(call: Callable[[], object]) -> list[float]:
     times: list[float] = []
     deadline = time.perf_counter() + SECONDS
     while len(times) < LEAST_RUNS or time.perf_counter() < deadline:
-        times.append(_milliseconds(call))
+        times.append(milliseconds(call))
     return times

@@ -9,6 +9,7 @@ import keras
 
 from keras_transformers.benchmark import benchmark
 from keras_transformers.data.class_names import LabelMap
+from keras_transformers.data.data_set import DataSet, Examples
 from keras_transformers.data.inputs import Input, windows
 from keras_transformers.data.splits import TRAIN, UNSPLIT, VALIDATION, find_split
 from keras_transformers.errors import UserError, all_or_raise
@@ -16,7 +17,7 @@ from keras_transformers.export import ExportOptions, export
 from keras_transformers.quiet import log
 from keras_transformers.runtimes import Runtime, score, serve_named
 from keras_transformers.storage import user_path
-from keras_transformers.tasks.task import Examples, Task
+from keras_transformers.tasks.task import Task
 from keras_transformers.training import held_out
 
 
@@ -106,21 +107,24 @@ class Predictor:
                 the test split, or the whole of a data set without splits.
             label_map: Data class -> model label or class id, or a JSON file of that.
         """
-        return score(self.runtime, self._examples(user_path(data), split, label_map))
+        return score(self.runtime, self._examples(self._opened(data), split, label_map))
 
-    def _examples(self, data: Path, split: str | None, label_map: LabelMap | None) -> Examples:
+    def _opened(self, data: str | Path) -> DataSet:
         self.task.check_can_predict()
-        splits = self.task.splits(data)
+        return self.task.open(user_path(data))
+
+    def _examples(self, data: DataSet, split: str | None, label_map: LabelMap | None) -> Examples:
         wants_validation = split is None or find_split(split, [VALIDATION]) is not None
-        has_train, has_validation = (find_split(s, splits) is not None for s in (TRAIN, VALIDATION))
-        if self.held_out and wants_validation and has_train and not has_validation:
-            held = held_out.find(self.held_out, self.task.read(data, TRAIN))
+        if self.held_out and wants_validation and data.has(TRAIN) and not data.has(VALIDATION):
+            held = held_out.find(self.held_out, data)
             if held is not None:
-                log.info("Scoring %d examples that the run held out of %s.", len(held), data)
+                log.info(
+                    "Scoring %d examples that the run held out of %s.", len(held), data.location
+                )
                 return self.task.align(held, label_map)
-        if split is None and splits == [UNSPLIT]:
-            log.info("%s has no splits, so all of it is scored.", data)
-        return self.task.align(self.task.read(data, split), label_map)
+        if split is None and list(data.splits) == [UNSPLIT]:
+            log.info("%s has no splits, so all of it is scored.", data.location)
+        return self.task.align(data.read(split), label_map)
 
     def export(
         self,
@@ -161,9 +165,10 @@ class Predictor:
         task = source if size is None else source.at_size(size)
         if data is None:
             return export(source, task, path, options)
-        examples, calibration = self._examples(user_path(data), None, label_map), None
-        if device == "npu" and find_split(TRAIN, task.splits(user_path(data))) is not None:
-            calibration = self._examples(user_path(data), TRAIN, label_map)
+        opened = self._opened(data)
+        examples, calibration = self._examples(opened, None, label_map), None
+        if device == "npu" and opened.has(TRAIN):
+            calibration = self._examples(opened, TRAIN, label_map)
         return export(source, task, path, options, examples, calibration)
 
     def benchmark(self, batch_size: int = 1) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """YAML as people write it, with no tags that could run code."""
 
+import functools
 import re
 from typing import Any
 
 import yaml
 
 from keras_transformers.errors import UserError
+from keras_transformers.limits import MOST_YAML_VALUES
 
 
 class _Loader(yaml.SafeLoader):
@@ -31,6 +33,19 @@ _Loader.add_implicit_resolver(
 def parse_yaml(text: str, source: object, as_text: bool = False) -> Any:
     """With `as_text`, every value stays a string: a class called `no` or `007` keeps its name."""
     try:
+        if _values(yaml.compose(text, yaml.BaseLoader)) > MOST_YAML_VALUES:
+            raise UserError(f"{source} expands to more than {MOST_YAML_VALUES:,} values.")
         return yaml.load(text, yaml.BaseLoader if as_text else _Loader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{source} is not valid YAML: {error}") from None
+
+
+def _values(document: yaml.Node | None) -> int:
+    """With aliases written out, which a few lines can make billions of."""
+
+    @functools.cache
+    def count(node: Any) -> int:
+        parts = node if isinstance(node, tuple) else node.value
+        return 1 if isinstance(parts, str) else sum(map(count, parts))
+
+    return count(document) if document else 0

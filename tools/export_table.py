@@ -54,7 +54,7 @@ def main() -> None:
     from keras_transformers.export.check import some_inputs
 
     name, before = source.task.main_score, source.evaluate(arguments.data)
-    examples = source.task.align(source.task.read(arguments.data, None))
+    examples = source.task.align(source.task.open(arguments.data).read(None))
     raw = [raw for _, raw in some_inputs(source.task, examples, 1)]
     print(f"| {arguments.model} | MB | ms | Change from {name} {before[name]:.4f} | On the GPU |")
     for row, (file, settings) in ([*EXPORTS.items()][at] for at in arguments.only):

@@ -16,3 +16,7 @@ def main() -> None:
     except UserError as error:
         complain(error)
         sys.exit(2)
+    except OSError as error:
+        # Such as a folder on the way to a file that the user may not enter.
+        complain(f"{error.filename}: {error.strerror}." if error.filename else error)
+        sys.exit(2)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -45,6 +46,12 @@ Whole = Annotated[
 Scales = Annotated[
     str | None, typer.Option(metavar="0.75,1,1.25", help="Segment at these scales, and average.")
 ]
+SkipBad = Annotated[
+    bool, typer.Option("--skip-bad-files", help="Leave out, and count, the examples that are bad.")
+]
+Ignore = Annotated[
+    int | None, typer.Option(min=0, help="The value in the masks that is not learnt or scored.")
+]
 Flip = Annotated[bool | None, typer.Option("--flip", help="Segment the mirror image too.")]
 
 
@@ -54,7 +61,7 @@ def _load(model: str, ensemble: list[str] | None, **options: Any) -> "kt.Predict
     return kt.load([model, *(ensemble or [])], **options)
 
 
-def complain(error: UserError) -> None:
+def complain(error: object) -> None:
     print(f"error: {error}", file=sys.stderr)
 
 
@@ -141,9 +148,7 @@ def evaluate(
     whole: Whole = None,
     scales: Scales = None,
     flip: Flip = None,
-    ignore: Annotated[
-        int | None, typer.Option(min=0, help="The value in the masks that is not scored.")
-    ] = None,
+    ignore: Ignore = None,
 ) -> None:
     """Score a model on labelled data."""
     predictor = _load(
@@ -168,7 +173,7 @@ def train(
     ],
     data: Data,
     out: Annotated[
-        Path | None, typer.Option(help="The run folder. Defaults to a new one under runs/.")
+        str | None, typer.Option(help="The run folder. Defaults to a new one under runs/.")
     ] = None,
     start_from: Annotated[
         str | None, typer.Option("--from", metavar="MODEL", help="Start from this model.")
@@ -180,9 +185,12 @@ def train(
     ] = None,
     source: Source = None,
     target: Target = None,
+    skip_bad_files: SkipBad = False,
 ) -> None:
-    """Train by a recipe, and print the run folder."""
-    out = out or _new_run_folder(recipe)
+    """Train by a recipe, and print the run folder. The same command again resumes."""
+    if out is None and os.environ.get("TF_CONFIG"):
+        raise UserError("With TF_CONFIG, give --out: a folder that all the workers share.")
+    out = out or str(_new_run_folder(recipe))
     overrides = dict(map(_key_and_value, changes or []))
     kt.train(
         recipe,
@@ -193,8 +201,30 @@ def train(
         target=target,
         minutes=minutes,
         overrides=overrides,
+        skip_bad_files=skip_bad_files,
     )
     print(out)
+
+
+@app.command()
+def pack(
+    task: Annotated[
+        str,
+        typer.Argument(
+            metavar="TASK", help="classification, detection, segmentation or translation."
+        ),
+    ],
+    data: Data,
+    out: Annotated[Path, typer.Option(help="A new folder, which then serves as --data.")],
+    source: Source = None,
+    target: Target = None,
+    ignore: Ignore = None,
+    skip_bad_files: SkipBad = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check a data set, write it as sharded TFRecords, and print each split's size."""
+    options = {"source": source, "target": target, "ignore": ignore}
+    _report(kt.pack(task, data, out, skip_bad_files=skip_bad_files, **options), as_json)
 
 
 def _key_and_value(change: str) -> tuple[str, Any]:

@@ -1,5 +1,6 @@
 """Random changes to an image and its boxes: the DETR paper's flip, crop and scales."""
 
+import numpy as np
 import pydantic
 import tensorflow as tf
 
@@ -26,46 +27,48 @@ class BoxAugmentation(Settings):
     crop: float = pydantic.Field(default=0.0, ge=0, le=1)
     scales: tuple[pydantic.PositiveInt, ...] = ()
 
+    def draw(
+        self, sizes: np.ndarray, scaling: ImageScaling, random: np.random.Generator
+    ) -> np.ndarray:
+        """Images' sizes, (n, 2) -> how each is seen, (n, 7), decided before it is read.
+
+        A view is its final size, its crop's size and start, and whether it is mirrored.
+        """
+        count = len(sizes)
+        # The paper resizes, crops and resizes again. Cropping the original saves the first resize.
+        zoom = (sizes.min(axis=1) / random.choice(CROPPED_FROM, count))[:, None]
+        least, most = CROP_SIDES[0] * zoom, np.minimum(CROP_SIDES[1] * zoom, sizes)
+        crops = np.maximum(random.uniform(least, most).astype(int), 1)
+        crops = np.where(random.random((count, 1)) < self.crop, crops, sizes)
+        scaled = scaling.fitted_size(
+            crops, random.choice(self.scales or [scaling.short_side], count)
+        )
+        starts = random.integers(sizes - crops + 1)
+        return np.c_[scaled.numpy(), crops, starts, random.integers(1 + self.flip, size=count)]
+
     def apply(
-        self, pixels: tf.Tensor, objects: tf.Tensor, scaling: ImageScaling, seed: tf.Tensor
+        self, pixels: tf.Tensor, objects: tf.Tensor, scaling: ImageScaling, view: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """uint8 (height, width, 3) and its objects, (n, 5) -> the same, changed and resized."""
-        mirrors, crops, scale, *for_crop = tf.unstack(tf.random.stateless_uniform((8,), seed))
+        """uint8 (height, width, 3) and its objects, (n, 5) -> the same, as a `view` has them."""
+        view = tf.ensure_shape(view, (7,))
         if self.crop:
-            whole = pixels, objects
-            pixels, objects = tf.cond(
-                crops < self.crop, lambda: _cropped(*whole, *for_crop), lambda: whole
-            )
-        pixels = scaling.fit(pixels, _choice(self.scales, scale) if self.scales else None)
-        if self.flip:
-            unmirrored = pixels
-            pixels = tf.cond(mirrors < 0.5, lambda: tf.reverse(unmirrored, [1]), lambda: unmirrored)
-            mirrored = tf.concat([1 - objects[:, :1], objects[:, 1:]], axis=1)
-            objects = tf.where(mirrors < 0.5, mirrored, objects)
-        return pixels, objects
-
-
-def _choice(values: tuple[int, ...], draw: tf.Tensor) -> tf.Tensor:
-    return tf.gather(values, tf.cast(draw * len(values), tf.int32))
+            pixels, objects = _cropped(pixels, objects, view[2:4], view[4:6])
+        scaled, is_mirrored = scaling.scaled_to(pixels, view[:2]), view[6] > 0
+        mirrored = tf.concat([1 - objects[:, :1], objects[:, 1:]], axis=1)
+        return (
+            tf.cond(is_mirrored, lambda: tf.reverse(scaled, [1]), lambda: scaled),
+            tf.where(is_mirrored, mirrored, objects),
+        )
 
 
 def _cropped(
-    pixels: tf.Tensor, objects: tf.Tensor, scale: tf.Tensor, *draws: tf.Tensor
+    pixels: tf.Tensor, objects: tf.Tensor, size: tf.Tensor, start: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The paper resizes, crops and resizes again. Cropping the original saves the first resize."""
-    sides = tf.cast(tf.shape(pixels)[:2], tf.float32)
-    zoom = tf.reduce_min(sides) / tf.cast(_choice(CROPPED_FROM, scale), tf.float32)
-    least, most = CROP_SIDES[0] * zoom, tf.minimum(CROP_SIDES[1] * zoom, sides)
-    size = tf.maximum(tf.floor(least + (most - least) * tf.stack(draws[:2])), 1)
-    start = tf.floor((sides - size + 1) * tf.stack(draws[2:]))
-    start = tf.minimum(start, sides - size)
-
     def by_corner(height_and_width: tf.Tensor) -> tf.Tensor:
-        return tf.gather(height_and_width, [1, 0, 1, 0])
+        return tf.cast(tf.gather(height_and_width, [1, 0, 1, 0]), tf.float32)
 
-    corners = (to_corners(objects[:, :4]) * by_corner(sides) - by_corner(start)) / by_corner(size)
-    boxes = to_centres(tf.clip_by_value(corners, 0, 1))
+    corners = to_corners(objects[:, :4]) * by_corner(tf.shape(pixels)) - by_corner(start)
+    boxes = to_centres(tf.clip_by_value(corners / by_corner(size), 0, 1))
     is_left = tf.reduce_all(boxes[:, 2:] > 0, axis=1, keepdims=True)
     objects = tf.where(is_left, tf.concat([boxes, objects[:, 4:]], axis=1), NO_LABEL)
-    (top, left), (height, width) = (tf.unstack(tf.cast(x, tf.int32)) for x in (start, size))
-    return pixels[top : top + height, left : left + width], objects
+    return pixels[start[0] : start[0] + size[0], start[1] : start[1] + size[1]], objects

@@ -1,33 +1,22 @@
 """Recognises which of the formats for boxes a folder is in."""
 
-from collections.abc import Callable
 from pathlib import Path
 
-from keras_transformers.data import coco, voc, yolo
-from keras_transformers.data.boxed_images import BoxedImages
-from keras_transformers.data.splits import TRAIN, choose_split, role_of
-from keras_transformers.errors import UserError, listing
-from keras_transformers.quiet import log
+from keras_transformers.data import boxed_images, coco, packing, voc, yolo
+from keras_transformers.data.data_set import DataSet
+from keras_transformers.data.problems import Problems
+from keras_transformers.errors import UserError
 
 
-def find_splits(data: Path) -> dict[str, Callable[[], BoxedImages]]:
-    """Each split's name, and a function that reads it."""
-    if not data.exists():
-        raise UserError(f"{data} does not exist.")
+def open_data(data: Path) -> DataSet:
+    if packed := packing.find_splits(data, "detection", boxed_images.unpack):
+        return DataSet(data, packed, Problems(data))
+    hints = ""
     for reader in (coco, voc, yolo):
-        if splits := reader.find_splits(data):
-            return splits
+        if splits := reader.find_splits(data, problems := Problems(data)):
+            return DataSet(data, splits, problems)
+        hints += problems.listing()
     raise UserError(
         f"{data} has no boxes that can be read. The formats are COCO JSON, Pascal VOC XML with a "
-        "file for each image, and YOLO text under labels/ or beside the images."
+        f"file for each image, and YOLO text under labels/ or beside the images.{hints}"
     )
-
-
-def read_split(data: Path, split: str | None) -> BoxedImages:
-    splits = find_splits(data)
-    chosen = choose_split(split, splits, data)
-    purposes = {name: role_of(name) or TRAIN for name in splits}
-    if others := [name for name in splits if name != chosen and purposes[name] == purposes[chosen]]:
-        names = listing([name or "what is in no split" for name in others])
-        log.warning("%s: reading %s, and leaving out %s.", data, chosen, names)
-    return splits[chosen]()

@@ -2,21 +2,30 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 
+from keras_transformers.data.examples import (
+    ImageExamples,
+    PackedClasses,
+    StoredImage,
+    packed_images,
+)
+from keras_transformers.data.image_headers import Header, read_header
 from keras_transformers.data.image_sizes import upright_boxes
-from keras_transformers.errors import UserError, listing
-from keras_transformers.quiet import log
+from keras_transformers.data.problems import Kind, Problems
+from keras_transformers.errors import UserError
+from keras_transformers.limits import MOST_BOXES
 
+SIZE_KEY, BOXES_KEY = "image/size", "image/boxes"
 NO_LABEL = -1
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Box:
     """Corners (x0, y0, x1, y1) in the annotation's units; `area` is a mask's, in those squared."""
 
@@ -40,51 +49,39 @@ class Annotated:
     source: Path
 
 
-@dataclasses.dataclass(frozen=True)
-class BoxedImage:
-    """`objects` is (n, 5) as `MatchingLoss` takes it; `areas` and `size` are in upright pixels."""
+@dataclasses.dataclass(frozen=True, slots=True)
+class BoxedImage(StoredImage):
+    """`size` is upright. `boxes`, float32 (n, 7), has `objects`, 1 for a crowd, and the area."""
 
-    name: str
-    path: Path
     size: tuple[int, int]
-    objects: np.ndarray
-    is_crowd: np.ndarray
-    areas: np.ndarray
+    boxes: np.ndarray
+
+    @property
+    def objects(self) -> np.ndarray:
+        """(n, 5), as `MatchingLoss` takes them."""
+        return self.boxes[:, :5]
 
     @property
     def object_count(self) -> int:
-        return int((~self.is_crowd).sum())
+        return len(self.boxes) - int(np.count_nonzero(self.boxes[:, 5]))
 
 
-@dataclasses.dataclass(frozen=True)
-class BoxedImages:
-    """Labels index `class_names`, and `class_ids` are the data set's own numbers for those."""
-
-    location: Path
-    class_names: Sequence[str]
+class BoxedImages(ImageExamples[BoxedImage]):
     class_ids: Sequence[int]
-    images: Sequence[BoxedImage]
 
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def example_names(self) -> list[str]:
-        return [image.name for image in self.images]
-
-    def only(self, names: Sequence[str]) -> Self:
-        wanted = set(names)
-        return dataclasses.replace(self, images=[i for i in self.images if i.name in wanted])
+    def _table(self) -> tuple[np.ndarray, np.ndarray]:
+        """All the boxes, and where each image's end."""
+        ends = np.cumsum([len(image.boxes) for image in self.images])
+        return np.concatenate([image.boxes for image in self.images]), ends
 
     def used_labels(self) -> list[int]:
-        return sorted({int(label) for image in self.images for label in image.objects[:, 4]})
+        return np.unique(self._table()[0][:, 4]).astype(int).tolist()
 
     def relabelled(self, labels: dict[int, int], names: Sequence[str], ids: Sequence[int]) -> Self:
-        def changed(image: BoxedImage) -> BoxedImage:
-            objects = image.objects.copy()
-            objects[:, 4] = [labels[int(label)] for label in objects[:, 4]]
-            return dataclasses.replace(image, objects=objects)
-
-        images = [*map(changed, self.images)]
+        table, ends = self._table()
+        table[:, 4] = [labels[label] for label in table[:, 4].tolist()]
+        pairs = zip(self.images, np.split(table, ends[:-1]), strict=True)
+        images: Any = [BoxedImage(x.name, x.path, x.size, boxes) for x, boxes in pairs]
         return dataclasses.replace(self, class_names=names, class_ids=ids, images=images)
 
     def hold_out(self, share: float, seed: int) -> tuple[Self, Self]:
@@ -100,70 +97,86 @@ class BoxedImages:
         spare = round(share * len(empty))
         return self.only(full[count:] + empty[spare:]), self.only(full[:count] + empty[:spare])
 
-    def stream(self, shuffle_seed: int | None = None) -> tf.data.Dataset:
-        """One pass over (name, encoded image, targets). With a seed, each is shuffled anew.
+    def targets(self) -> Callable[[tf.Tensor], dict[str, tf.Tensor]]:
+        """`objects` and `crowds`, each (n, 5), `areas`, (n,), and `size`.
 
-        The targets are `objects` and `crowds`, each (n, 5), `areas`, (n,), and `size`. A row is
-        padding in one of the first two or in both; n is the same for all images.
+        A row is padding in one of the first two or in both; n is the same for all images.
         """
-        counts = [len(image.objects) for image in self.images]
-        table = np.concatenate([np.c_[i.objects, i.is_crowd, i.areas] for i in self.images])
-        rows = tf.RaggedTensor.from_row_lengths(table.astype("float32"), counts)
-        paths = [os.fsencode(image.path) for image in self.images]
-        index = tf.data.Dataset.from_tensor_slices((paths, rows, [i.size for i in self.images]))
-        if shuffle_seed is not None:
-            index = index.shuffle(len(self), seed=shuffle_seed)
+        boxes, ends = self._table()
+        most = max(len(image.boxes) for image in self.images)
+        table, edges = tf.constant(boxes), tf.constant(np.r_[0, ends])
+        sizes = tf.constant(np.array([image.size for image in self.images], "int32"))
 
-        def read(path: tf.Tensor, own: tf.Tensor, size: tf.Tensor) -> tuple:
-            own = tf.pad(
-                own, [[0, max(counts) - tf.shape(own)[0]], [0, 0]], constant_values=NO_LABEL
-            )
-            own = tf.ensure_shape(own, (max(counts), 7))
+        def read(row: tf.Tensor) -> dict[str, tf.Tensor]:
+            own = table[edges[row] : edges[row + 1]]
+            own = tf.pad(own, [[0, most - tf.shape(own)[0]], [0, 0]], constant_values=NO_LABEL)
+            own = tf.ensure_shape(own, (most, 7))
             objects, crowds = (tf.where(own[:, 5:6] == x, own[:, :5], NO_LABEL) for x in (0, 1))
-            targets = {"objects": objects, "crowds": crowds, "areas": own[:, 6], "size": size}
-            return path, tf.io.read_file(path), targets
+            return {"objects": objects, "crowds": crowds, "areas": own[:, 6], "size": sizes[row]}
 
-        return index.map(read, num_parallel_calls=tf.data.AUTOTUNE)
+        return read
+
+    def target_features(self, image: BoxedImage) -> dict[str, Any]:
+        return {SIZE_KEY: image.size, BOXES_KEY: image.boxes}
+
+    def target_bytes(self, image: BoxedImage) -> bytes:
+        return image.boxes.tobytes()
+
+
+def unpack(folder: Path, header: dict[str, Any], shards: list[Path]) -> BoxedImages:
+    classes = PackedClasses.parse(header, folder)
+    images = [
+        BoxedImage(
+            name,
+            content,
+            tuple(features[SIZE_KEY].int64_list.value),
+            np.array(features[BOXES_KEY].float_list.value, "float32").reshape(-1, 7),
+        )
+        for name, content, features in packed_images(shards)
+    ]
+    return BoxedImages(folder, classes.class_names, classes.class_ids, images, is_checked=True)
 
 
 def collect(
     location: Path,
     root: Path,
-    class_names: Sequence[str],
-    class_ids: Sequence[int],
-    annotated: Iterable[Annotated],
+    classes: dict[int, str],
+    annotated: Sequence[Annotated],
+    problems: Problems,
 ) -> BoxedImages:
-    """Checks each image against its annotation, and clips the boxes. Names are under `root`."""
-    images, emptied = [], []
+    """Checks each image against its annotation. Names are under `root`; `classes` are by id."""
+    images = []
     sources: dict[Path, Path] = {}
-    for each in annotated:
-        if each.path in sources:
-            raise UserError(f"{each.path} is annotated twice: {sources[each.path]}, {each.source}.")
-        sources[each.path] = each.source
-        corners = np.array([box.corners for box in each.boxes], "float64").reshape(-1, 4)
-        if not np.isfinite(corners).all():
-            raise UserError(f"{each.source}: a box of {each.path.name} is not a number.")
-        size, shares = upright_boxes(each.path, corners, each.size, each.source)
-        starts, ends = shares[:, :2].clip(0, 1), shares[:, 2:].clip(0, 1)
-        kept = (ends > starts).all(axis=1)
-        emptied += [each.path.name] * int((~kept).sum())
-
-        scale = np.prod(size) / np.prod(each.size or size)
-        plain = (ends - starts).prod(axis=1) * np.prod(size)
-        areas = [
-            box.area * scale if box.area else at for box, at in zip(each.boxes, plain, strict=True)
-        ]
-        objects = np.c_[(starts + ends) / 2, ends - starts, [box.label for box in each.boxes]]
-        is_crowd = np.array([box.is_crowd for box in each.boxes], bool)
-        name = Path(os.path.relpath(each.path, root)).as_posix()
-        images.append(
-            BoxedImage(name, each.path, size, objects[kept], is_crowd[kept], np.array(areas)[kept])
-        )
-    if emptied:
-        log.warning(
-            "%s: left out %d box(es) with no area inside the image, in %s.",
-            *(location, len(emptied), listing(sorted(set(emptied)), 3)),
-        )
+    for each, header in problems.each(Kind.DAMAGED, lambda x: (x, read_header(x.path)), annotated):
+        with problems.noting(Kind.BAD_BOX):
+            if each.path in sources:
+                first = sources[each.path]
+                raise UserError(f"{each.path} is annotated twice: {first}, {each.source}.")
+            sources[each.path] = each.source
+            name = os.path.relpath(each.path, root).replace(os.sep, "/")
+            boxes = _clipped(each, header, problems)
+            images.append(BoxedImage(name, each.path, header.upright, boxes, header=header))
     if not any(image.object_count for image in images):
         raise UserError(f"{location} has {len(images)} image(s) and no usable box.")
-    return BoxedImages(location, class_names, class_ids, images)
+    return BoxedImages(location, [*classes.values()], [*classes], images)
+
+
+def _clipped(image: Annotated, header: Header, problems: Problems) -> np.ndarray:
+    """`BoxedImage.boxes`."""
+    if len(image.boxes) > MOST_BOXES:
+        raise UserError(f"{image.source} gives {image.path.name} over {MOST_BOXES:,} boxes.")
+    rows = [(*box.corners, box.label, box.is_crowd, box.area or 0) for box in image.boxes]
+    table = np.array(rows, "float64").reshape(-1, 7)
+    if not np.isfinite(table).all():
+        raise UserError(f"{image.source}: a box of {image.path.name} is not a number.")
+    shares = upright_boxes(image.path, header, table[:, :4], image.size, image.source).clip(0, 1)
+    sides = shares[:, 2:] - shares[:, :2]
+    table[:, :2], table[:, 2:4] = shares[:, :2] + sides / 2, sides
+    # An area that is stated is a mask's, in the annotation's units.
+    height, width = image.size or header.upright
+    areas = np.where(table[:, 6], table[:, 6] / (height * width), sides[:, 0] * sides[:, 1])
+    table[:, 6] = areas * header.pixels
+    kept = sides.min(axis=1) > 0
+    for at in np.flatnonzero(~kept):
+        problems.note(Kind.NO_AREA, f"{image.source}: box {at + 1} of {image.path.name}")
+    return table[kept].astype("float32")

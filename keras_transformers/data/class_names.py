@@ -1,13 +1,13 @@
 """Matches a data set's classes to a model's: by name, an index file or a map, never by position."""
 
+import contextlib
 import functools
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from keras_transformers.data.image_folder import is_visible
+from keras_transformers.data.folders import composed, is_visible
 from keras_transformers.errors import UserError, listing
 from keras_transformers.storage import read_json, user_path
 
@@ -79,8 +79,7 @@ class _LabelFinder:
 
 
 def _plain(name: str) -> str:
-    # macOS stores accents in file names decomposed.
-    return unicodedata.normalize("NFC", name).casefold().replace("_", " ").strip()
+    return composed(name).casefold().replace("_", " ").strip()
 
 
 def _synonyms(label: str) -> set[str]:
@@ -109,16 +108,12 @@ def _mapped(
 
 def _read_index_file(location: Path) -> dict[str, tuple[int, str]]:
     """Folder name -> (index, name), from `*class_index.json`: `{"0": ["n01440764", "tench"]}`."""
-    folders = (location, *location.absolute().parents[:2])
-    path = next(
-        (
-            p
-            for folder in folders
-            for p in sorted(folder.glob("*class_index.json"))
-            if is_visible(p.name)
-        ),
-        None,
-    )
+    files: list[Path] = []
+    for folder in (location, *location.absolute().parents[:2]):
+        # The folders above the data may not be the user's to list.
+        with contextlib.suppress(OSError):
+            files += sorted(p for p in folder.iterdir() if p.name.endswith("class_index.json"))
+    path = next((path for path in files if is_visible(path.name)), None)
     if path is None:
         return {}
     entries = read_json(path)

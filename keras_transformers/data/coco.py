@@ -2,21 +2,25 @@
 
 import collections
 import functools
-import mmap
 from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import pydantic
 
 from keras_transformers.data.boxed_images import Annotated, Box, BoxedImages, collect
-from keras_transformers.data.image_folder import files_under, subfolders
+from keras_transformers.data.folders import Finder, files_under, subfolders
+from keras_transformers.data.problems import Kind, Problems
 from keras_transformers.data.splits import UNSPLIT, role_of, split_word
 from keras_transformers.errors import UserError, listing
 from keras_transformers.schema import Record
-from keras_transformers.storage import read_json
+from keras_transformers.storage import read_json, reading
 
 # These lie beside the boxes in COCO's own archives.
 OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
+CHUNK_BYTES = 2**24
+# Enough names to tell which folder the images are in.
+NAMES_TRIED = 500
 
 
 class _Image(Record):
@@ -42,30 +46,36 @@ class _Category(Record):
 
 class _File(Record):
     images: list[_Image]
-    annotations: list[_Annotation]
+    annotations: list[dict[str, Any]]
+    """Each is checked on its own, so that all bad ones are reported."""
     categories: list[_Category] = pydantic.Field(min_length=1)
 
 
-def find_splits(data: Path) -> dict[str, Callable[[], BoxedImages]]:
+def find_splits(data: Path, problems: Problems) -> dict[str, Callable[[], BoxedImages]]:
     if data.is_file():
-        return {UNSPLIT: functools.partial(read, data)} if data.suffix.lower() == ".json" else {}
+        is_json = data.suffix.lower() == ".json"
+        return {UNSPLIT: functools.partial(read, data, problems)} if is_json else {}
     found: dict[str, Path] = {}
-    for path in files_under(data, ".json"):
-        if not path.name.startswith(OTHER_TASKS) and _has_sections(path):
-            name = _split_name(path.relative_to(data))
-            if found.setdefault(name, path) != path:
-                raise UserError(
-                    f"{found[name]} and {path} hold the same split. Join them, put train or val in "
-                    "their names, or give one of them as the data."
-                )
-    return {name: functools.partial(read, path) for name, path in found.items()}
+    files = [path for path in files_under(data, ".json") if not path.name.startswith(OTHER_TASKS)]
+    for path in filter(_has_sections, files):
+        name = _split_name(path.relative_to(data))
+        if found.setdefault(name, path) != path:
+            raise UserError(
+                f"{found[name]} and {path} hold the same split. Join them, put train or val in "
+                "their names, or give one of them as the data."
+            )
+    for path in [] if found else files[:3]:
+        problems.note(Kind.DAMAGED, f"{path} is not UTF-8 with {listing([*_File.model_fields])}.")
+    return {name: functools.partial(read, path, problems) for name, path in found.items()}
 
 
 def _has_sections(path: Path) -> bool:
-    if not path.is_file() or not path.stat().st_size:
-        return False
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return all(content.find(f'"{name}"'.encode()) >= 0 for name in _File.model_fields)
+    lacking, text = [f'"{name}"'.encode() for name in _File.model_fields], b""
+    with reading(path), path.open("rb") as file:
+        while lacking and (chunk := file.read(CHUNK_BYTES)):
+            text = text[-16:] + chunk
+            lacking = [name for name in lacking if name not in text]
+    return not lacking
 
 
 def _split_name(path: Path) -> str:
@@ -73,36 +83,53 @@ def _split_name(path: Path) -> str:
     return next((name for name in names if split_word(name)), UNSPLIT)
 
 
-def read(path: Path) -> BoxedImages:
-    content = _File.parse(read_json(path), path)
-    categories = _categories(content, path)
-    labels = {category.id: label for label, category in enumerate(categories)}
+def _without_mask(entry: dict[str, Any]) -> dict[str, Any]:
+    """Polygons are most of a file, and would take gigabytes as Python's lists."""
+    entry.pop("segmentation", None)
+    return entry
+
+
+def read(path: Path, problems: Problems) -> BoxedImages:
+    content = _File.parse(read_json(path, hook=_without_mask), path)
     boxes: dict[str, list[Box]] = {str(image.id): [] for image in content.images}
     if len(boxes) < len(content.images):
         raise UserError(f"{path} gives one id to several images.")
-    for at, each in enumerate(content.annotations):
-        if str(each.image_id) not in boxes or each.category_id not in labels:
-            raise UserError(
-                f"{path}: annotations.{at} has image_id {each.image_id!r} and category_id "
-                f"{each.category_id}, and the file does not list both."
+    listed = {category.id for category in content.categories}
+    annotations, spoilt = [], set()
+    for at, entry in enumerate(content.annotations):
+        try:
+            each = _Annotation.parse(entry, path, ("annotations", str(at)))
+            if str(each.image_id) not in boxes or each.category_id not in listed:
+                raise UserError(
+                    f"{path}: annotations.{at} has image_id {each.image_id!r} and category_id "
+                    f"{each.category_id}, and the file does not list both."
+                )
+        except UserError as error:
+            problems.note(Kind.BAD_BOX, error)
+            spoilt.add(str(entry.get("image_id")).removesuffix(".0"))
+        else:
+            annotations.append(
+                (each.image_id, each.category_id, each.bbox, each.iscrowd, each.area)
             )
-        x, y, width, height = each.bbox
-        corners, label = (x, y, x + width, y + height), labels[each.category_id]
-        boxes[str(each.image_id)].append(Box(corners, label, bool(each.iscrowd), each.area))
 
+    classes = _classes(content, {category for _, category, *_ in annotations}, path)
+    labels = {id: label for label, id in enumerate(classes)}
+    for image_id, category, (x, y, width, height), is_crowd, area in annotations:
+        corners = x, y, x + width, y + height
+        boxes[str(image_id)].append(Box(corners, labels[category], bool(is_crowd), area))
     folder, files = _find_images(path, [image.file_name for image in content.images])
-    annotated = (
-        Annotated(
-            file, boxes[str(i.id)], (i.height, i.width) if i.height and i.width else None, path
-        )
-        for i, file in zip(content.images, files, strict=True)
-    )
-    return collect(path, folder, [c.name for c in categories], list(labels), annotated)
+    annotated = []
+    for image, file in zip(content.images, files, strict=True):
+        size = (image.height, image.width) if image.height and image.width else None
+        if file is None:
+            problems.note(Kind.MISSING, f"{path} lists what is not in {folder}: {image.file_name}")
+        elif str(image.id) not in spoilt:
+            annotated.append(Annotated(file, boxes[str(image.id)], size, path))
+    return collect(path, folder, classes, annotated, problems)
 
 
-def _categories(content: _File, path: Path) -> list[_Category]:
+def _classes(content: _File, used: set[int], path: Path) -> dict[int, str]:
     """By id. Roboflow lists the project as a category without boxes, above the real ones."""
-    used = {annotation.category_id for annotation in content.annotations}
     taken: set[str | None] = {
         category.name for category in content.categories if category.id in used
     }
@@ -112,11 +139,11 @@ def _categories(content: _File, path: Path) -> list[_Category]:
         counts = collections.Counter(getattr(category, field) for category in kept)
         if repeated := [value for value, count in counts.items() if count > 1]:
             raise UserError(f"{path} gives several categories the {field} {listing(repeated)}.")
-    return sorted(kept, key=lambda category: category.id)
+    return dict(sorted((category.id, category.name) for category in kept))
 
 
-def _find_images(path: Path, names: list[str]) -> tuple[Path, list[Path]]:
-    """The one folder that holds them all. Tools also write paths of the machine they ran on."""
+def _find_images(path: Path, names: list[str]) -> tuple[Path, list[Path | None]]:
+    """The one folder that holds most of them. Tools also write paths of the machine they ran on."""
     own = path.absolute().parent
     split = _split_name(path) or path.stem.removeprefix("instances_")
     roots = [root / place for root in (path.parent, own.parent) for place in ("", "images")]
@@ -133,15 +160,18 @@ def _find_images(path: Path, names: list[str]) -> tuple[Path, list[Path]]:
     attempts = [parts]
     if len({each[-1:] for each in parts}) == len(set(parts)):
         attempts.append([each[-1:] for each in parts])
-    fewest_missing = names
-    for attempt in attempts:
-        for folder in filter(Path.is_dir, folders):
-            files = [folder.joinpath(*each) for each in attempt]
-            missing = [name for name, f in zip(names, files, strict=True) if not f.is_file()]
-            if not missing:
-                return folder, files
-            fewest_missing = min(fewest_missing, missing, key=len)
-    raise UserError(
-        f"{path} lists {len(fewest_missing)} image(s) that are not beside it, in images/ or in "
-        f"{split}/: {listing(fewest_missing, 5)}."
+    finder, stride = Finder(), len(names) // NAMES_TRIED + 1
+
+    def found(folder: Path, attempt: list[tuple[str, ...]]) -> list[Path | None]:
+        return [finder.find(folder, each) if each else None for each in attempt]
+
+    folder, attempt = min(
+        ((folder, attempt) for attempt in attempts for folder in folders),
+        key=lambda choice: found(choice[0], choice[1][::stride]).count(None),
     )
+    if names and not any(files := found(folder, attempt)):
+        raise UserError(
+            f"{path} lists {len(names)} image(s) that are not beside it, in images/ or in "
+            f"{split}/: {listing(names, 5)}."
+        )
+    return folder, files if names else []

@@ -1,12 +1,13 @@
-"""The layouts of a parallel corpus on disk: a file for each language, or a TSV."""
+"""The layouts of a parallel corpus on disk: a file for each language, a TSV, or shards."""
 
 import dataclasses
-import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from keras_transformers.data.folders import children
 from keras_transformers.data.lines import checked_line_count, file_lines
+from keras_transformers.data.records import examples_in, first_bytes
 from keras_transformers.data.tables import OtherLanguagesError, Table, open_table
 from keras_transformers.errors import UserError, listing
 
@@ -21,9 +22,8 @@ class TwoFiles:
     target_path: Path
     first_line = 1
 
-    def pairs(self, start: int = 0) -> Iterator[tuple[bytes, bytes]]:
-        lines = zip(file_lines(self.path), file_lines(self.target_path), strict=True)
-        return itertools.islice(lines, start, None)
+    def pairs(self) -> Iterator[tuple[bytes, bytes]]:
+        return zip(file_lines(self.path), file_lines(self.target_path), strict=True)
 
     def checked_count(self) -> int:
         sources, targets = checked_line_count(self.path), checked_line_count(self.target_path)
@@ -35,10 +35,26 @@ class TwoFiles:
         return sources
 
 
+@dataclasses.dataclass(frozen=True)
+class Shards:
+    """Packed pairs. `keys` are the source's feature and the target's."""
+
+    path: Path
+    shards: list[Path]
+    keys: tuple[str, str]
+    first_line = 1
+
+    def pairs(self) -> Iterator[tuple[bytes, bytes]]:
+        for shard in self.shards:
+            for _, features in examples_in(shard):
+                yield first_bytes(features, self.keys[0]), first_bytes(features, self.keys[1])
+
+    def checked_count(self) -> int:
+        return sum(1 for _ in self.pairs())
+
+
 def find_corpora(data: Path, source: str | None, target: str | None) -> dict[str, TwoFiles | Table]:
     """The splits of a folder, or the one that a TSV file is, by name."""
-    if not data.exists():
-        raise UserError(f"{data} does not exist.")
     wanted = [language.lower() for language in (source, target) if language]
     if len(set(wanted)) < len(wanted):
         raise UserError(f"The source and the target are both {source!r}.")
@@ -46,7 +62,7 @@ def find_corpora(data: Path, source: str | None, target: str | None) -> dict[str
         return {data.name.partition(".")[0]: open_table(data, wanted)}
     files: dict[str, dict[str, Path]] = {}
     # In reverse, so that a file is preferred to the archive that it was unpacked from.
-    for path in sorted(data.iterdir(), reverse=True):
+    for path in reversed(children(data)):
         if path.is_file() and (name := FILE_NAME.fullmatch(path.name)):
             files.setdefault(name["split"], {})[name["kind"].lower()] = path
 

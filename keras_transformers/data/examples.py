@@ -1,67 +1,156 @@
-"""What every reader gives: an index in memory, and content that is read as it is needed."""
+"""What every reader of images gives: an index in memory, and content that is read when needed."""
 
+import abc
 import dataclasses
-from collections.abc import Callable, Sequence
+import os
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
+from keras_transformers.data import records
+from keras_transformers.data.decoding import UNREADABLE, decode_image
+from keras_transformers.data.graph_errors import in_python
+from keras_transformers.data.image_headers import File, Header, read_header
+from keras_transformers.data.problems import Kind, Problems
 from keras_transformers.errors import UserError
+from keras_transformers.schema import Record
+from keras_transformers.storage import reading
 
-Reader = Callable[[np.ndarray, int | None], tf.data.Dataset]
-"""(rows, shuffle seed or None) -> a data set of (row, name for messages, encoded image)."""
+IMAGE_KEY, NAME_KEY = "image/encoded", "image/filename"
+# About ten seconds of decoding. A small image costs as much as one of `LEAST_PIXELS`.
+PIXELS_DECODED, LEAST_PIXELS = 10**9, 10**5
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class StoredImage:
+    """`name` is relative to the data set. `header` is there if the reader needed it."""
+
+    name: str
+    path: File
+    header: Header | None = dataclasses.field(default=None, kw_only=True)
+
+    def read_bytes(self) -> bytes:
+        with reading(self.path):
+            return self.path.read_bytes()
+
+
+Image = TypeVar("Image", bound=StoredImage)
+
+
+class PackedClasses(Record):
+    class_names: list[str]
+    class_ids: list[int] | None
 
 
 @dataclasses.dataclass(frozen=True)
-class LabelledImages:
-    """One split of a classification data set.
+class ImageExamples(abc.ABC, Generic[Image]):
+    """One split. Targets index `class_names`, and `class_ids` are the data set's own numbers.
 
-    Attributes:
-        location: Where it was read from.
-        class_names: The classes that `labels` index.
-        class_ids: The data set's own number for each class, if it has such numbers.
-        names: Each example's name, relative to `location`.
-        labels: Each example's class, (examples,).
-        rows: The examples in use, as indices into `names` and `labels`.
+    Packed images, which were checked then, have `is_checked`.
     """
 
     location: Path
     class_names: Sequence[str]
     class_ids: Sequence[int] | None
-    names: Sequence[str]
-    labels: np.ndarray
-    rows: np.ndarray
-    reader: Reader
+    images: Sequence[Image]
+    is_checked: bool = dataclasses.field(default=False, kw_only=True)
+
+    @abc.abstractmethod
+    def targets(self) -> Callable[[tf.Tensor], Any]:
+        """A function from an image's row to its target."""
+
+    @abc.abstractmethod
+    def target_features(self, image: Image) -> dict[str, Any]:
+        """An image's target, to be packed."""
+
+    @abc.abstractmethod
+    def target_bytes(self, image: Image) -> bytes:
+        """Something that changes when an image's target does."""
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.images)
 
     def example_names(self) -> list[str]:
-        return [self.names[row] for row in self.rows]
+        return [image.name for image in self.images]
 
     def only(self, names: Sequence[str]) -> Self:
         wanted = set(names)
-        is_wanted = np.array([name in wanted for name in self.example_names()], bool)
-        return dataclasses.replace(self, rows=self.rows[is_wanted])
+        return dataclasses.replace(self, images=[i for i in self.images if i.name in wanted])
 
-    def hold_out(self, share: float, seed: int) -> tuple[Self, Self]:
-        """(the rest, a seeded `share` of each class). Each class keeps an example to train on."""
-        random, chosen = np.random.default_rng(seed), []
-        labels = self.labels[self.rows]
-        for label in np.unique(labels):
-            members = random.permutation(self.rows[labels == label])
-            chosen.append(members[: min(max(1, round(share * len(members))), len(members) - 1)])
-        held = np.sort(np.concatenate(chosen))
-        if not len(held):
-            raise UserError(f"{self.location} has one image a class: none is left to validate on.")
-        rest = np.setdiff1d(self.rows, held)
-        return dataclasses.replace(self, rows=rest), dataclasses.replace(self, rows=held)
+    def digest(self) -> int:
+        digest = 0
+        for image in self.images:
+            digest = zlib.crc32(os.fsencode(image.name) + self.target_bytes(image), digest)
+        return digest
+
+    def _records(self) -> list[records.Record]:
+        return [image.path for image in self.images if isinstance(image.path, records.Record)]
+
+    def shuffled(self, random: np.random.Generator) -> np.ndarray:
+        """The rows, in a random order that is quick to read."""
+        own = self._records()
+        return records.mixed(own, random) if own else random.permutation(len(self))
+
+    def reader(self) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor, Any]]:
+        """A function from a row to (name for messages, encoded image, target)."""
+        names = tf.constant([os.fsencode(str(image.path)) for image in self.images], tf.string)
+        are_records, target = bool(self._records()), self.targets()
+
+        def content(row: int) -> np.ndarray:
+            # As an object, since an array of strings drops the zeros at their end.
+            return np.array(self.images[row].read_bytes(), object)
+
+        def read(row: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Any]:
+            name = names[row]
+            encoded = in_python(content, [row], tf.string) if are_records else tf.io.read_file(name)
+            return name, tf.ensure_shape(encoded, ()), target(row)
+
+        return read
 
     def stream(self, shuffle_seed: int | None = None) -> tf.data.Dataset:
-        """One pass over (name, encoded image, label). With a seed, each pass is shuffled anew."""
-        labels = tf.constant(self.labels, tf.int32)
-        content = self.reader(self.rows, shuffle_seed)
-        content = content.apply(tf.data.experimental.assert_cardinality(len(self)))
-        return content.map(lambda row, name, encoded: (name, encoded, labels[row]))
+        rows = np.arange(len(self))
+        if shuffle_seed is not None:
+            rows = self.shuffled(np.random.default_rng(shuffle_seed))
+        return tf.data.Dataset.from_tensor_slices(rows).map(self.reader(), tf.data.AUTOTUNE)
+
+    def checked(self, problems: Problems) -> Self:
+        """All headers are read. Files that end oddly are decoded, and in a small set all are."""
+        if self.is_checked:
+            return self
+        known = [(image, image.header) for image in self.images if image.header]
+        unknown = [image for image in self.images if not image.header]
+        known += problems.each(Kind.DAMAGED, lambda x: (x, read_header(x.path)), unknown)
+        is_small = sum(max(header.pixels, LEAST_PIXELS) for _, header in known) <= PIXELS_DECODED
+        good = [image for image, header in known if header.ends_properly and not is_small]
+        doubtful = [image for image, header in known if is_small or not header.ends_properly]
+        good += problems.each(Kind.DAMAGED, _decodable, doubtful)
+        if not good:
+            raise UserError(f"{self.location} has no image that can be read.")
+        return self.only([image.name for image in good])
+
+    def packed(self) -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:
+        ids = self.class_ids and list(self.class_ids)
+        # Mixed, since a pass over records shuffles only so far.
+        images = (self.images[row] for row in self.shuffled(np.random.default_rng(0)))
+        return {"class_names": list(self.class_names), "class_ids": ids}, (
+            {NAME_KEY: os.fsencode(x.name), IMAGE_KEY: x.read_bytes(), **self.target_features(x)}
+            for x in images
+        )
+
+
+def packed_images(shards: Sequence[Path]) -> Iterator[tuple[str, records.Record, records.Features]]:
+    """Each image's name, its content and all its features."""
+    for record, features in records.scan(shards):
+        yield os.fsdecode(records.first_bytes(features, NAME_KEY)), record.at(IMAGE_KEY), features
+
+
+def _decodable(image: Image) -> Image:
+    try:
+        decode_image(tf.constant(image.read_bytes()))
+    except tf.errors.InvalidArgumentError:
+        raise UserError(f"{image.path} {UNREADABLE}") from None
+    return image

@@ -1,10 +1,8 @@
 """Reads an image's EXIF orientation in TensorFlow ops, so that a SavedModel can do it too."""
 
-from collections.abc import Callable
-
 import tensorflow as tf
 
-from keras_transformers.data.raw_bytes import bytes_at, has, number_at
+from keras_transformers.data.raw_bytes import bytes_at, has, number_at, walk
 
 UPRIGHT = 1
 ORIENTATION_TAG = 0x0112
@@ -33,21 +31,6 @@ def is_webp(encoded: tf.Tensor) -> tf.Tensor:
     return has(encoded, 8, b"WEBP")
 
 
-def _walk(
-    data: tf.Tensor,
-    start: int,
-    passes: Callable[[tf.Tensor], tf.Tensor],
-    size_at: Callable[[tf.Tensor], tf.Tensor],
-) -> tf.Tensor:
-    """The offset of the first chunk that `passes` stops at, or one past the end of the file."""
-    length = tf.cast(tf.strings.length(data), tf.int64)
-    return tf.while_loop(
-        lambda at: (at < length) & passes(at),
-        lambda at: [at + size_at(at)],
-        [tf.constant(start, tf.int64)],
-    )[0]
-
-
 def _jpeg_block(data: tf.Tensor) -> tf.Tensor:
     def is_exif(at: tf.Tensor) -> tf.Tensor:
         return has(data, at, b"\xff\xe1") & has(data, at + 4, EXIF_PREFIX)
@@ -61,12 +44,12 @@ def _jpeg_block(data: tf.Tensor) -> tf.Tensor:
             is_fill_byte, tf.constant(1, tf.int64), 2 + number_at(data, at + 2, 2, False)
         )
 
-    at = _walk(data, 2, is_other_header, segment_size)
+    at = walk(data, 2, is_other_header, segment_size)
     return tf.where(is_exif(at), bytes_at(data, at + 4, segment_size(at) - 4), b"")
 
 
 def _png_block(data: tf.Tensor) -> tf.Tensor:
-    at = _walk(
+    at = walk(
         data,
         8,
         lambda at: ~has(data, at + 4, b"eXIf"),
@@ -76,7 +59,7 @@ def _png_block(data: tf.Tensor) -> tf.Tensor:
 
 
 def _webp_block(data: tf.Tensor) -> tf.Tensor:
-    at = _walk(
+    at = walk(
         data,
         12,
         lambda at: ~has(data, at, b"EXIF"),
@@ -90,7 +73,7 @@ def _tiff_orientation(tiff: tf.Tensor) -> tf.Tensor:
     little_endian = has(tiff, 0, b"II")
     directory = number_at(tiff, 4, 4, little_endian)
     entries = bytes_at(tiff, directory + 2, 12 * number_at(tiff, directory, 2, little_endian))
-    at = _walk(
+    at = walk(
         entries,
         0,
         lambda at: number_at(entries, at, 2, little_endian) != ORIENTATION_TAG,

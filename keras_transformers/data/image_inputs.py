@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from PIL import Image, ImageOps
 
-from keras_transformers.data.image_folder import images_under, is_visible
-from keras_transformers.data.inputs import Input
+from keras_transformers.data.folders import images_under, is_visible
+from keras_transformers.data.inputs import Input, refused
 from keras_transformers.errors import UserError
+from keras_transformers.remote import RemotePath
 from keras_transformers.storage import read_bytes, user_path
 
 
@@ -32,21 +34,34 @@ def image_inputs(inputs: Any) -> list[Input]:
 
 
 def _files(pattern: str | os.PathLike[str]) -> list[Input]:
-    text, path = os.fspath(pattern), user_path(pattern)
-    if path.is_dir():
-        files = images_under(path)
-    elif path.exists() or not glob.has_magic(text):
-        return [Input(text, functools.partial(read_bytes, path))]
-    else:
-        # pathlib's glob takes no absolute patterns.
-        matches = map(Path, sorted(glob.glob(str(path), recursive=True)))  # noqa: PTH207
-        files = [match for match in matches if match.is_file() and is_visible(match.name)]
-
-    def refuse() -> bytes:
-        raise UserError(f"No images found at {text}.")
+    text = os.fspath(pattern)
+    try:
+        files = _matches(user_path(pattern))
+    except UserError as error:
+        return [refused(text, error)]
+    except OSError as error:
+        return [refused(text, UserError(f"Cannot read {text}: {error.strerror}."))]
+    if files is None:
+        return [Input(text, functools.partial(read_bytes, user_path(pattern)))]
 
     found = [Input(str(file), functools.partial(read_bytes, file)) for file in files]
-    return found or [Input(text, refuse)]
+    return found or [refused(text, UserError(f"No images found at {text}."))]
+
+
+def _matches(path: Path) -> list[Path] | None:
+    """A folder's images or a pattern's files. None for what names one file."""
+    if path.is_dir():
+        return images_under(path)
+    if path.exists() or not glob.has_magic(str(path)):
+        return None
+    # A folder such as `photos [2024]` is no pattern.
+    base = next(parent for parent in path.parents if parent.is_dir())
+    rest = str(path.relative_to(base))
+    if isinstance(base, RemotePath):
+        matches = [*map(user_path, tf.io.gfile.glob(str(path)))]
+    else:
+        matches = [base / name for name in glob.glob(rest, root_dir=base, recursive=True)]  # noqa: PTH207
+    return sorted(match for match in matches if match.is_file() and is_visible(match.name))
 
 
 def _encode(item: Any, name: str) -> bytes:

@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 
+from keras_transformers.errors import UserError
+
 
 @dataclasses.dataclass(frozen=True)
 class Input:
@@ -14,6 +16,15 @@ class Input:
     name: str
     read: Callable[[], bytes]
     is_awaited: bool = False
+
+
+def refused(name: str, error: UserError) -> Input:
+    """One whose error comes in its turn, so that the others are still done."""
+
+    def read() -> bytes:
+        raise error
+
+    return Input(name, read)
 
 
 def windows(inputs: Iterable[Input], size: int) -> Iterator[list[Input]]:

@@ -2,21 +2,37 @@
 
 import codecs
 import gzip
+import io
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import IO
 
 from keras_transformers.errors import UserError
+from keras_transformers.limits import LONGEST_LINE
 
 
 def file_lines(path: Path) -> Iterator[bytes]:
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            yield from stream_lines(file)
+        with path.open("rb") as file:
+            content = (
+                io.BufferedReader(gzip.GzipFile(fileobj=file))
+                if path.suffix.lower() == ".gz"
+                else file
+            )
+            yield from stream_lines(_bounded_lines(content))
     except (OSError, EOFError, zlib.error) as error:
         raise UserError(
             f"Cannot read {path}: {getattr(error, 'strerror', '') or error}."
         ) from error
+
+
+def _bounded_lines(file: IO[bytes]) -> Iterator[bytes]:
+    """Of a line that is too long, just enough is kept for `checked_text` to refuse it."""
+    while line := (rest := file.readline(2 * LONGEST_LINE)):
+        yield line
+        while len(rest) == 2 * LONGEST_LINE and not rest.endswith(b"\n"):
+            rest = file.readline(2 * LONGEST_LINE)
 
 
 def stream_lines(stream: Iterable[bytes]) -> Iterator[bytes]:
@@ -26,7 +42,9 @@ def stream_lines(stream: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def checked_text(line: bytes, name: str) -> bytes:
-    """The line, if it is UTF-8."""
+    """The line, if it is UTF-8 and within the limit."""
+    if len(line) > LONGEST_LINE:
+        raise UserError(f"{name} has over {LONGEST_LINE:,} bytes. Put each sentence on a line.")
     try:
         line.decode()
     except UnicodeDecodeError as error:
@@ -37,7 +55,11 @@ def checked_text(line: bytes, name: str) -> bytes:
 
 
 def checked_line_count(path: Path) -> int:
-    count = 0
+    count, line, name = 0, b"", str(path)
     for count, line in enumerate(file_lines(path), start=1):
-        checked_text(line, f"{path}:{count}")
+        checked_text(line, f"{name}:{count}")
+    if count == 1 and line.count(b"\r") > 1:
+        raise UserError(
+            f"{path} ends its lines with carriage returns alone. Save it with newlines."
+        )
     return count

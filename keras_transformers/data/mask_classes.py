@@ -50,7 +50,7 @@ class MaskClasses:
     rest: int | None = None
     ids: Sequence[int] | None = None
 
-    def fitted(self, first_seen: Mapping[int, Path], ignore: int | None) -> "MaskClasses":
+    def fitted(self, first_seen: Mapping[int, object], ignore: int | None) -> "MaskClasses":
         """The classes that count, with every value that was seen in some mask accounted for."""
         names, void = dict(self.names), set(self.void)
         if list(names) == [0, 1] and 255 in first_seen and set(first_seen) <= {0, 255}:
@@ -81,7 +81,7 @@ class MaskClasses:
         ids = self.ids and [id for id, x in zip(self.ids, self.names, strict=True) if x in names]
         return dataclasses.replace(self, names=names, void=void, ids=ids or list(names))
 
-    def _out_of_range(self, values: list[int], first_seen: Mapping[int, Path]) -> UserError:
+    def _out_of_range(self, values: list[int], first_seen: Mapping[int, object]) -> UserError:
         return UserError(
             f"{first_seen[values[0]]} holds the value {values[0]}, which is out of range: "
             f"{self.source} has classes from {min(self.names)} to {max(self.names)}. The masks' "
@@ -89,7 +89,7 @@ class MaskClasses:
         )
 
 
-def from_values(first_seen: Mapping[int, Path], location: Path) -> MaskClasses:
+def from_values(first_seen: Mapping[int, object], location: Path) -> MaskClasses:
     """For a data set without a list: each value is a class, named by its number."""
     values = sorted(first_seen.keys() - {IGNORED})
     # Black and white, or a few greys that end in white.
@@ -141,9 +141,16 @@ def _table_rows(lines: list[str], path: Path) -> list[tuple[str, list[int]]]:
     if (name := places[0]) is None or (len(header) == 1 and path.suffix.lower() != ".csv"):
         return []
     try:
-        return [(row[name], [int(row[at]) for at in places[1:] if at is not None]) for row in rows]
+        return [
+            (row[name], [_whole(row[at]) for at in places[1:] if at is not None]) for row in rows
+        ]
     except (IndexError, ValueError) as error:
         raise UserError(f"{path} has a row that does not fit its columns: {error}.") from error
+
+
+def _whole(cell: str) -> int:
+    """pandas writes a column with a gap as floats."""
+    return int(re.sub(r"\.0*\s*$", "", cell))
 
 
 def _numbered_rows(lines: list[str]) -> list[tuple[str, list[int]]]:

@@ -1,19 +1,20 @@
 """Reads a mask file as the data set's own values, lined up with its image."""
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from keras_transformers.data.image_sizes import stored_size
+from keras_transformers.data.image_headers import File, Header
 from keras_transformers.errors import UserError, listing
 
 Colours: TypeAlias = Mapping[tuple[int, ...], int]
 """(red, green, blue) -> the value that the colour stands for."""
 
 LARGEST_VALUE = 2**16 - 1
+# Of Pillow's other formats, one is read by running Ghostscript.
+FORMATS = ("PNG", "TIFF", "BMP", "GIF", "WEBP", "JPEG")
 # What makes an image upright, for the EXIF orientations that swap its sides.
 TURNS: dict[int, Callable[[np.ndarray], np.ndarray]] = {
     5: np.transpose,
@@ -23,27 +24,25 @@ TURNS: dict[int, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def read_mask(path: Path, image: Path, colours: Colours) -> np.ndarray:
+def read_mask(path: File, image: File, header: Header, colours: Colours) -> np.ndarray:
     """Integers of the upright image's (height, width).
 
     A mask is taken to be drawn on the upright image, unless its size shows otherwise.
     """
-    values = _matlab_values(path) if path.suffix.lower() == ".mat" else _values(path, colours)
-    stored, orientation = stored_size(image)
-    upright = stored[::-1] if orientation in TURNS else stored
-    if values.shape == upright:
+    values = _matlab_values(path) if str(path).lower().endswith(".mat") else _values(path, colours)
+    if values.shape == (upright := header.upright):
         return values
-    if orientation in TURNS and values.shape == stored:
-        return TURNS[orientation](values)
+    if header.orientation in TURNS and values.shape == header.stored:
+        return TURNS[header.orientation](values)
     raise UserError(
         f"{path} is {values.shape[1]}x{values.shape[0]} pixels, and its image, {image}, is "
         f"{upright[1]}x{upright[0]}. A mask must have its image's size."
     )
 
 
-def _values(path: Path, colours: Colours) -> np.ndarray:
+def _values(path: File, colours: Colours) -> np.ndarray:
     try:
-        with Image.open(path) as file:
+        with path.open("rb") as content, Image.open(content, formats=FORMATS) as file:
             if file.format in ("JPEG", "MPO"):
                 raise UserError(f"{path} is a JPEG, which blurs class values. Save masks as PNG.")
             mask = ImageOps.exif_transpose(file)
@@ -66,7 +65,7 @@ def _values(path: Path, colours: Colours) -> np.ndarray:
     return values.astype("uint16")
 
 
-def _through_table(pixels: np.ndarray, colours: Colours, path: Path) -> np.ndarray:
+def _through_table(pixels: np.ndarray, colours: Colours, path: File) -> np.ndarray:
     red, green, blue = np.moveaxis(pixels.astype("int32"), -1, 0)
     codes = red << 16 | green << 8 | blue
     values = np.full(codes.shape, -1, "int32")
@@ -88,11 +87,12 @@ def _through_table(pixels: np.ndarray, colours: Colours, path: Path) -> np.ndarr
     raise UserError(f"{path} is a colour mask with the colours {listing(unknown, 5)}, {cause}")
 
 
-def _matlab_values(path: Path) -> np.ndarray:
+def _matlab_values(path: File) -> np.ndarray:
     # Imported here, since it takes a while and only Pascal Context needs it.
     import scipy.io
 
     try:
-        return scipy.io.loadmat(path)["LabelMap"].astype("uint16")
+        with path.open("rb") as file:
+            return scipy.io.loadmat(file)["LabelMap"].astype("uint16")
     except (OSError, ValueError, KeyError, scipy.io.matlab.MatReadError) as error:
         raise UserError(f"{path} is not a MATLAB file with a LabelMap: {error}") from error

@@ -9,9 +9,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 
 from keras_transformers.data.decoding import IMAGE_SUFFIXES
-from keras_transformers.data.image_folder import files_under, report_skipped
+from keras_transformers.data.folders import composed, files_under, report_skipped
 from keras_transformers.data.known_masks import LAYOUTS, Layout
 from keras_transformers.data.mask_classes import CLASS_FILES, MaskClasses, read_class_file
+from keras_transformers.data.problems import Kind, Problems
 from keras_transformers.data.splits import (
     ALIASES,
     TRAIN,
@@ -44,9 +45,9 @@ class MaskFolder:
     classes: MaskClasses | None
 
 
-def find(data: Path) -> MaskFolder:
+def find(data: Path, problems: Problems) -> MaskFolder:
     if not data.is_dir():
-        raise UserError(f"{data} is not a folder." if data.exists() else f"{data} does not exist.")
+        raise UserError(f"{data} is not a folder.")
     files = files_under(data, *PICTURES, ".mat", ".txt", ".csv")
     class_file = next((f for name in CLASS_FILES for f in files if f.name.lower() == name), None)
     layout = next((each for each in LAYOUTS if _named(files, each.masks)), None)
@@ -59,21 +60,22 @@ def find(data: Path) -> MaskFolder:
             f"{data} has no masks. Put each under its image's name in a folder such as masks/, or "
             "beside it as NAME_mask.png. VOC, ADE20K, Cityscapes and Pascal Context work as is."
         )
-    pairs = _paired(images, masks)
+    if not (pairs := _paired(images, masks, problems)):
+        raise UserError(f"No mask under {data} has an image of its name.{problems.listing()}")
     bare = [path for found in images.values() for path in found if path not in pairs]
-    report_skipped(bare if layout is None else [], data, "without a mask")
+    report_skipped(bare, data, "without a mask")
 
     classes = layout.classes if layout else None
     if class_file and (layout is None or layout.yields_to_a_class_file):
         classes = read_class_file(class_file)
-    splits = _listed_splits(files, layout, pairs, data) or by_split_folder(data, sorted(pairs))
-    return MaskFolder(pairs, splits, classes)
+    splits = _listed_splits(files, layout, pairs, data, problems)
+    return MaskFolder(pairs, splits or by_split_folder(data, sorted(pairs)), classes)
 
 
 def _grouped(entries: Iterable[tuple[str, Path]]) -> Named:
     named: Named = {}
     for name, path in entries:
-        named.setdefault(name, []).append(path)
+        named.setdefault(composed(name), []).append(path)
     return named
 
 
@@ -95,28 +97,29 @@ def _by_folder_names(pictures: list[Path]) -> tuple[Named, Named]:
         return bool(MASK_FOLDER.search(telling))
 
     def name_of(path: Path) -> str:
-        return IMAGE_ENDING.sub("", path.stem)
+        return IMAGE_ENDING.sub("", composed(path.stem))
 
     names = {name_of(path) for path in pictures if not holds_masks(path.parent)}
     images, masks = [], []
     for path in pictures:
-        name, shortened = name_of(path), MASK_ENDING.sub("", path.stem)
+        name, shortened = name_of(path), MASK_ENDING.sub("", composed(path.stem))
         if holds_masks(path.parent):
             # CamVid's own masks end in _L, which beside an image could mean the left camera.
             masks.append((name if name in names else shortened.removesuffix("_L"), path))
-        elif shortened != path.stem and shortened in names:
+        elif shortened != composed(path.stem) and shortened in names:
             masks.append((shortened, path))
         else:
             images.append((name, path))
     return _grouped(images), _grouped(masks)
 
 
-def _paired(images: Named, masks: Named) -> dict[Path, Path]:
-    if orphans := [str(path) for name in masks.keys() - images.keys() for path in masks[name]]:
-        raise UserError(f"{len(orphans)} mask(s) have no image: {listing(sorted(orphans), 5)}.")
+def _paired(images: Named, masks: Named, problems: Problems) -> dict[Path, Path]:
     pairs: dict[Path, Path] = {}
     for name, found in masks.items():
         for mask in found:
+            if name not in images:
+                problems.note(Kind.MISSING, f"There is no image for {mask}.")
+                continue
             if (image := _nearest(mask, images[name])) in pairs:
                 raise UserError(f"{image} has two masks: {pairs[image]} and {mask}. Keep one.")
             pairs[image] = mask
@@ -143,7 +146,11 @@ def _likeness(first: Path, second: Path) -> tuple[int, int]:
 
 
 def _listed_splits(
-    files: Sequence[Path], layout: Layout | None, pairs: dict[Path, Path], data: Path
+    files: Sequence[Path],
+    layout: Layout | None,
+    pairs: dict[Path, Path],
+    data: Path,
+    problems: Problems,
 ) -> dict[str, list[Path]]:
     """From files such as train.txt, with an image's name or path at the start of each line."""
     lists = [f for f in files if f.suffix == ".txt" and f.stem.lower() in (*ALIASES, "trainval")]
@@ -153,13 +160,14 @@ def _listed_splits(
     by_stem = _grouped((image.stem, image) for image in pairs)
     splits: dict[str, list[Path]] = {}
     for path in lists:
-        lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
+        lines = [line.strip() for line in composed(read_text(path)).splitlines() if line.strip()]
         found = {line: _listed_image(line, by_stem, role_of(path.stem)) for line in lines}
         missing = [line for line, image in found.items() if image is None]
         # A test set may come without its masks.
-        if missing and (len(missing) < len(found) or not path.stem.lower().startswith("test")):
-            raise UserError(f"{path} lists {len(missing)} without a mask: {listing(missing, 5)}.")
-        if found and not missing:
+        if len(missing) < len(found) or not path.stem.lower().startswith("test"):
+            for line in missing:
+                problems.note(Kind.MISSING, f"{path} lists {line!r}, which has no mask.")
+        if len(missing) < len(found):
             splits.setdefault(path.stem.lower(), []).extend(filter(None, found.values()))
     splits = with_trainval_resolved(splits)
     training = set(splits.get(find_split(TRAIN, splits) or "", ()))

@@ -1,53 +1,70 @@
-"""One split of a segmentation data set: checked, with its masks read as they are needed."""
+"""One split of a segmentation data set, whose masks are read as they are needed."""
 
-import concurrent.futures
 import dataclasses
-import os
-from collections.abc import Iterable, Sequence
+import io
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
-from keras_transformers.data import mask_classes, mask_folders
+from keras_transformers.data.examples import ImageExamples, StoredImage, packed_images
+from keras_transformers.data.graph_errors import in_python
+from keras_transformers.data.image_headers import File, Header, read_header
+from keras_transformers.data.mask_classes import MaskClasses
 from keras_transformers.data.mask_files import LARGEST_VALUE, Colours, read_mask
-from keras_transformers.data.splits import choose_split
 from keras_transformers.errors import UserError
 from keras_transformers.losses.pixel_loss import IGNORED
+from keras_transformers.schema import Record
+
+MASK_KEY, SIZE_KEY = "image/segmentation/class/encoded", "image/size"
+VALUES_KEY, DIGEST_KEY = "image/segmentation/values", "image/segmentation/crc32"
 
 
-@dataclasses.dataclass(frozen=True)
-class MaskedImage:
-    """`size` is the upright (height, width), and `values` are those in the mask."""
+@dataclasses.dataclass(frozen=True, slots=True)
+class MaskedImage(StoredImage):
+    """`values` are those in the mask, and `mask_digest` tells it from others."""
 
-    name: str
-    path: Path
-    mask: Path
-    size: tuple[int, ...]
+    header: Header = dataclasses.field(kw_only=True)
+    mask: File
     values: frozenset[int]
+    mask_digest: int
+
+    @classmethod
+    def read(cls, name: str, path: Path, mask: Path, colours: Colours) -> Self:
+        values = read_mask(mask, path, header := read_header(path), colours).ravel()
+        found = frozenset(np.flatnonzero(np.bincount(values)).tolist())
+        return cls(name, path, mask, found, zlib.crc32(values.data), header=header)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.header.upright
 
 
 @dataclasses.dataclass(frozen=True)
-class MaskedImages:
+class MaskedImages(ImageExamples[MaskedImage]):
     """`labels` has, for each value that a mask may hold, an index into `class_names` or 255."""
 
-    location: Path
-    class_names: Sequence[str]
     class_ids: Sequence[int]
+    classes: MaskClasses
     labels: np.ndarray
-    colours: Colours
-    images: Sequence[MaskedImage]
 
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def example_names(self) -> list[str]:
-        return [image.name for image in self.images]
-
-    def only(self, names: Sequence[str]) -> Self:
-        wanted = set(names)
-        return dataclasses.replace(self, images=[i for i in self.images if i.name in wanted])
+    @classmethod
+    def of(cls, location: Path, classes: MaskClasses, images: Sequence[MaskedImage]) -> Self:
+        """`classes` are fitted to the masks."""
+        values = list(classes.names)
+        rest = values.index(classes.rest) if classes.rest in values else IGNORED
+        labels = np.full(LARGEST_VALUE + 1, rest, "uint8")
+        labels[list(classes.void)], labels[values] = IGNORED, range(len(values))
+        names, ids = list(classes.names.values()), classes.ids or values
+        if not (examples := cls(location, names, ids, images, classes, labels)).used_labels():
+            raise UserError(
+                f"{location}: every pixel of masks such as {images[0].mask} is ignored."
+            )
+        return examples
 
     def used_labels(self) -> list[int]:
         values = frozenset().union(*(image.values for image in self.images))
@@ -66,71 +83,70 @@ class MaskedImages:
         count = min(max(1, round(share * len(self))), len(self) - 1)
         return self.only(names[count:]), self.only(names[:count])
 
-    def stream(self, shuffle_seed: int | None = None) -> tf.data.Dataset:
-        """One pass over (name, encoded image, mask). With a seed, each is shuffled anew.
+    def _values(self, image: MaskedImage) -> np.ndarray:
+        return read_mask(image.mask, image.path, image.header, self.classes.colours)
 
-        A mask is packed into a string, so that those of different sizes can share a batch.
-        """
-        paths = [os.fsencode(image.path) for image in self.images]
-        index = tf.data.Dataset.from_tensor_slices((paths, np.arange(len(self))))
-        if shuffle_seed is not None:
-            index = index.shuffle(len(self), seed=shuffle_seed)
+    def targets(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        """A mask is packed into a string, so that those of different sizes can share a batch."""
 
         def labels(row: int) -> np.ndarray:
-            image = self.images[row]
-            return self.labels[read_mask(image.mask, image.path, self.colours)]
+            return self.labels[self._values(self.images[row])]
 
-        def read(path: tf.Tensor, row: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            mask = tf.numpy_function(labels, [row], tf.uint8, stateful=False)
-            return path, tf.io.read_file(path), tf.io.serialize_tensor(mask)
+        return lambda row: tf.io.serialize_tensor(in_python(labels, [row], tf.uint8))
 
-        return index.map(read, num_parallel_calls=tf.data.AUTOTUNE)
+    def target_features(self, image: MaskedImage) -> dict[str, Any]:
+        values = self._values(image).astype("uint8" if max(image.values) < 256 else "uint16")
+        Image.fromarray(values).save(png := io.BytesIO(), "PNG")
+        return {
+            MASK_KEY: png.getvalue(),
+            SIZE_KEY: image.size,
+            VALUES_KEY: sorted(image.values),
+            DIGEST_KEY: image.mask_digest,
+        }
+
+    def target_bytes(self, image: MaskedImage) -> bytes:
+        return b"%d" % image.mask_digest
+
+    def packed(self) -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:
+        own = self.classes
+        header = _Packed(names=own.names, void=sorted(own.void), rest=own.rest, ids=self.class_ids)
+        return header.model_dump(mode="json"), super().packed()[1]
+
+
+class _Packed(Record):
+    """`MaskClasses` describes these."""
+
+    names: Mapping[int, str]
+    void: list[int]
+    rest: int | None
+    ids: Sequence[int]
+
+
+def first_seen(images: Sequence[MaskedImage]) -> dict[int, File]:
+    """Each value, and the first mask that holds it."""
+    return {value: image.mask for image in reversed(images) for value in image.values}
+
+
+def unpack(
+    ignore: int | None, folder: Path, header: dict[str, Any], shards: list[Path]
+) -> MaskedImages:
+    images = [
+        MaskedImage(
+            name,
+            content,
+            content.at(MASK_KEY),
+            frozenset(features[VALUES_KEY].int64_list.value),
+            features[DIGEST_KEY].int64_list.value[0],
+            header=Header(tuple(features[SIZE_KEY].int64_list.value), 1, ends_properly=True),
+        )
+        for name, content, features in packed_images(shards)
+    ]
+    classes = MaskClasses(str(folder), **dict(_Packed.parse(header, folder)))
+    if ignore is not None:
+        classes = classes.fitted(first_seen(images), ignore)
+    return dataclasses.replace(MaskedImages.of(folder, classes, images), is_checked=True)
 
 
 def unpacked(mask: tf.Tensor) -> tf.Tensor:
     """One of `stream`'s masks -> class indices, uint8 (height, width)."""
     return tf.ensure_shape(tf.io.parse_tensor(mask, tf.uint8), (None, None))
-
-
-def read_split(data: Path, split: str | None, ignore: int | None) -> MaskedImages:
-    """Reads every mask once, so that a bad one is named before any work is done."""
-    folder = mask_folders.find(data)
-    wanted = folder.splits[choose_split(split, folder.splits, data)]
-    colours = folder.classes.colours if folder.classes else {}
-
-    def checked(path: Path) -> MaskedImage:
-        values = read_mask(folder.masks[path], path, colours)
-        found = frozenset(np.flatnonzero(np.bincount(values.ravel())).tolist())
-        name = path.relative_to(data).as_posix()
-        return MaskedImage(name, path, folder.masks[path], values.shape, found)
-
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        images = dict(zip(wanted, pool.map(checked, wanted), strict=True))
-        # The other splits help to tell which classes there are, or where their numbers start.
-        first = min(folder.classes.names) if folder.classes else None
-        if not any(first in image.values for image in images.values()):
-            others = sorted(folder.masks.keys() - images.keys())
-            images |= zip(others, pool.map(checked, others), strict=True)
-    first_seen = {x: image.mask for image in reversed(images.values()) for x in image.values}
-    if set(first_seen) == {0, 1, 255} and ignore is None:
-        _check_one_foreground(images.values(), first_seen)
-    listed = folder.classes or mask_classes.from_values(first_seen, data)
-    classes = listed.fitted(first_seen, ignore)
-
-    values = list(classes.names)
-    rest = values.index(classes.rest) if classes.rest in values else IGNORED
-    labels = np.full(LARGEST_VALUE + 1, rest, "uint8")
-    labels[list(classes.void)], labels[values] = IGNORED, range(len(values))
-    names, own = list(classes.names.values()), [images[path] for path in wanted]
-    examples = MaskedImages(data, names, classes.ids or values, labels, colours, own)
-    if not examples.used_labels():
-        raise UserError(f"{data}: every pixel of masks such as {own[0].mask} is ignored.")
-    return examples
-
-
-def _check_one_foreground(images: Iterable[MaskedImage], first_seen: dict[int, Path]) -> None:
-    if not any({1, 255} <= image.values for image in images):
-        raise UserError(
-            f"{first_seen[1]} marks things with 1, {first_seen[255]} with 255, and no mask has "
-            "both. Save them all alike; or, if 255 is to be ignored, set data.ignore to 255."
-        )

@@ -1,25 +1,32 @@
-"""One split of a parallel corpus. It is read from disk in each pass, and never held whole."""
+"""One split of a parallel corpus, which is never held in memory whole."""
 
 import dataclasses
+import functools
 import itertools
+import os
 import random
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
-from keras_transformers.data.corpus_files import TwoFiles, find_corpora
-from keras_transformers.data.splits import ALIASES, UNSPLIT, choose_split, split_word
+from keras_transformers.data import packing
+from keras_transformers.data.corpus_files import Shards, TwoFiles, find_corpora
+from keras_transformers.data.data_set import DataSet
+from keras_transformers.data.problems import Problems
+from keras_transformers.data.splits import ALIASES, UNSPLIT, choose_split, role_of, split_word
 from keras_transformers.data.tables import Table
 from keras_transformers.errors import UserError, listing
+from keras_transformers.schema import Record
 
-Row = tuple[str, bytes, bytes]
-"""A pair's name, its source and its target."""
+Languages: TypeAlias = tuple[str | None, str | None]
+"""The source and the target."""
 
+SIDES = ("source", "target")
 SHUFFLE_BUFFER = 50_000
-# Corpora are often one source after another, so a large one is read at several places at once.
-MOST_READERS = 16
 # Each is translated at every validation, and this many give a steady BLEU.
 MOST_HELD_OUT = 2000
 BLOCK = 512
@@ -29,10 +36,17 @@ BLOCK = 512
 class ParallelText:
     """The `total` pairs of `files`: only the rows in `kept`, if given, and none in `left_out`."""
 
-    files: TwoFiles | Table
+    files: TwoFiles | Table | Shards
+    languages: Languages
     total: int
     kept: frozenset[int] | None = None
     left_out: frozenset[int] = frozenset()
+
+    @classmethod
+    def read(cls, files: TwoFiles | Table | Shards, languages: Languages) -> Self:
+        if not (total := files.checked_count()):
+            raise UserError(f"{files.path} is empty.")
+        return cls(files, languages, total)
 
     @property
     def location(self) -> Path:
@@ -59,65 +73,99 @@ class ParallelText:
         held = frozenset(random.Random(seed).sample(range(self.total), count))
         return dataclasses.replace(self, left_out=held), dataclasses.replace(self, kept=held)
 
-    def rows(self, start: int = 0, stop: int | None = None) -> Iterator[Row]:
-        places = range(start, self.total if stop is None else stop)
-        for row, pair in zip(places, self.files.pairs(start), strict=False):
-            if self._uses(row):
-                yield f"{self.location}:{row + self.files.first_line}", *pair
+    def pairs(self) -> Iterator[tuple[bytes, bytes]]:
+        return itertools.compress(self.files.pairs(), map(self._uses, range(self.total)))
 
     def sample(self, count: int) -> Iterator[bytes]:
         """At most `count` sentences of both languages, from all over the corpus."""
         stride = -(-2 * len(self) // count)
-        for _, source, target in itertools.islice(self.rows(), 0, None, stride):
-            yield from (source, target)
+        return itertools.chain.from_iterable(itertools.islice(self.pairs(), 0, None, stride))
 
-    def _interleaved_rows(self) -> Iterator[Row]:
-        readers = min(-(-self.total // SHUFFLE_BUFFER), MOST_READERS)
-        edges = [self.total * index // readers for index in range(readers + 1)]
-        parts = itertools.starmap(self.rows, itertools.pairwise(edges))
-        return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*parts)))
+    def blocks(self) -> tf.data.Dataset:
+        """One pass over (sources, targets), each (pairs,)."""
 
-    def stream(self, shuffle_seed: int | None = None) -> tf.data.Dataset:
-        """One pass over (name, source, target). With a seed, each pass is shuffled anew."""
-
-        def blocks() -> Iterator[tuple[tuple[str | bytes, ...], ...]]:
-            rows = self.rows() if shuffle_seed is None else self._interleaved_rows()
-            while block := list(itertools.islice(rows, BLOCK)):
+        def blocks() -> Iterator[tuple[tuple[bytes, ...], ...]]:
+            pairs = self.pairs()
+            while block := list(itertools.islice(pairs, BLOCK)):
                 yield tuple(zip(*block, strict=True))
 
-        spec = (tf.TensorSpec([None], tf.string),) * 3
-        rows = tf.data.Dataset.from_generator(blocks, output_signature=spec).unbatch()
+        spec = (tf.TensorSpec([None], tf.string),) * 2
+        return tf.data.Dataset.from_generator(blocks, output_signature=spec)
+
+    def stream(self, shuffle_seed: int | None = None) -> tf.data.Dataset:
+        """One pass over (name, source, target)."""
+        lines = [row + self.files.first_line for row in range(self.total) if self._uses(row)]
+        prefix = os.fsencode(f"{self.location}:")
+        rows = tf.data.Dataset.zip(
+            tf.data.Dataset.from_tensor_slices(np.array(lines)), self.blocks().unbatch()
+        )
+        rows = rows.map(lambda line, pair: (prefix + tf.as_string(line), *pair))
         return rows if shuffle_seed is None else rows.shuffle(SHUFFLE_BUFFER, shuffle_seed)
 
+    def checked(self, problems: Problems) -> Self:
+        """Every line was, when it was counted."""
+        return self
 
-def split_names(data: Path, source: str | None, target: str | None) -> list[str]:
-    return _as_splits(data, list(find_corpora(data, source, target)))
+    def digest(self) -> int:
+        digest = 0
+        for source, target in self.pairs():
+            digest = zlib.crc32(target, zlib.crc32(source, digest + 1))
+        return digest
+
+    def packed(self) -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:
+        features = (dict(zip(SIDES, pair, strict=True)) for pair in self.pairs())
+        return dict(zip(SIDES, self.languages, strict=True)), features
 
 
-def _as_splits(data: Path, names: list[str]) -> list[str]:
-    """One file, or one corpus whose name is no split's, is data without splits."""
-    return names if len(names) > 1 or (data.is_dir() and split_word(names[0])) else [UNSPLIT]
+class _Packed(Record):
+    source: str | None
+    target: str | None
 
 
-def read_split(
-    data: Path, split: str | None, source: str | None, target: str | None
+def _unpack(
+    languages: Languages, folder: Path, header: dict[str, Any], shards: list[Path]
 ) -> ParallelText:
-    corpora = find_corpora(data, source, target)
-    name = split if split in corpora else _by_role(data, split, list(corpora))
-    files = corpora[name]
-    if not (total := files.checked_count()):
-        raise UserError(f"{files.path} is empty.")
-    return ParallelText(files, total)
+    """Pairs that were packed with their languages serve both directions."""
+    stored = tuple(dict(_Packed.parse(header, folder)).values())
+    for step in (1, -1):
+        own = stored[::step]
+        if all(
+            not a or not b or a.lower() == b.lower() for a, b in zip(languages, own, strict=True)
+        ):
+            source, target = SIDES[::step]
+            return ParallelText.read(Shards(shards[0], shards, (source, target)), (own[0], own[1]))
+    raise UserError(f"{folder} holds {listing(stored)}; wanted are {listing(languages)}.")
 
 
-def _by_role(data: Path, split: str | None, names: list[str]) -> str:
-    chosen = choose_split(split, _as_splits(data, names), data)
-    if chosen == UNSPLIT:
-        return names[0]
-    role = ALIASES[split_word(chosen) or ""]
-    alike = sorted(name for name in names if ALIASES.get(split_word(name) or "") == role)
-    if len(alike) > 1 and chosen.lower() not in ALIASES:
-        raise UserError(
-            f"{data} has several {role} splits, {listing(alike)}. Join them, or name one."
-        )
-    return chosen
+@dataclasses.dataclass(frozen=True)
+class _Corpora(DataSet):
+    """`only_name` is that of the one corpus of data without splits."""
+
+    only_name: str | None = None
+
+    def choose(self, split: str | None) -> str:
+        if split is not None and split in (*self.splits, self.only_name):
+            return split if split in self.splits else UNSPLIT
+        chosen = choose_split(split, self.splits, self.location)
+        alike = sorted(name for name in self.splits if role_of(name) == role_of(chosen))
+        if len(alike) > 1 and chosen.lower() not in ALIASES:
+            raise UserError(
+                f"{self.location} has several {role_of(chosen)} splits, {listing(alike)}. "
+                "Join them, or name one."
+            )
+        return chosen
+
+
+def open_data(data: Path, source: str | None, target: str | None) -> DataSet:
+    languages = source, target
+    if packed := packing.find_splits(data, "translation", functools.partial(_unpack, languages)):
+        return _Corpora(data, packed, Problems(data))
+    splits = {
+        name: functools.partial(ParallelText.read, files, languages)
+        for name, files in find_corpora(data, source, target).items()
+    }
+    first, *others = splits
+    if others or (data.is_dir() and split_word(first)):
+        return _Corpora(data, splits, Problems(data))
+    # One file, or one corpus whose name is no split's, is data without splits.
+    return _Corpora(data, {UNSPLIT: splits[first]}, Problems(data), first)

@@ -134,15 +134,19 @@ class ImageScaling(PixelSteps):
     mean: tuple[float, float, float] = IMAGENET_MEAN
     std: Deviations = IMAGENET_STD
 
-    def fit(self, pixels: tf.Tensor, short_side: tf.Tensor | None = None) -> tf.Tensor:
-        """uint8 (height, width, 3) -> the same, scaled. `short_side` replaces the usual one."""
-        sides = tf.cast(tf.shape(pixels)[:2], tf.float64)
+    def fit(self, pixels: tf.Tensor) -> tf.Tensor:
+        """uint8 (height, width, 3) -> the same, scaled."""
+        return self.scaled_to(pixels, self.fitted_size(tf.shape(pixels)[:2], self.short_side))
+
+    def fitted_size(self, size: Any, short_side: Any) -> tf.Tensor:
+        """(..., 2) -> int32 (..., 2), for a `short_side` that may be one for each, (...)."""
+        sides = tf.cast(size, tf.float64)
         if self.within is not None:
-            scale = tf.reduce_min(self.within / sides)
+            scale = tf.reduce_min(self.within / sides, -1)
         else:
-            short = tf.cast(self.short_side if short_side is None else short_side, tf.float64)
-            scale = tf.minimum(short / tf.reduce_min(sides), self.long_side / tf.reduce_max(sides))
-        return self.scaled_to(pixels, tf.maximum(tf.cast(sides * scale + 1e-6, tf.int32), 1))
+            short = tf.cast(short_side, tf.float64) / tf.reduce_min(sides, -1)
+            scale = tf.minimum(short, self.long_side / tf.reduce_max(sides, -1))
+        return tf.maximum(tf.cast(sides * tf.expand_dims(scale, -1) + 1e-6, tf.int32), 1)
 
     def canvases(self, short_sides: Sequence[int] = ()) -> list[tuple[int, int]]:
         """A few (height, width), smallest first, one of which holds whatever `fit` gives."""

@@ -5,7 +5,7 @@ import tensorflow as tf
 from keras_transformers.data.decoding import decode_or_name
 from keras_transformers.data.mask_augmentation import MaskAugmentation, mask_part
 from keras_transformers.data.masked_images import MaskedImages, unpacked
-from keras_transformers.data.seeds import with_seeds
+from keras_transformers.data.plans import PlannedBatches, seeded_batches
 from keras_transformers.data.windows import Windows, padded_to
 from keras_transformers.losses.pixel_loss import IGNORED
 
@@ -16,17 +16,15 @@ def training_batches(
     augmentation: MaskAugmentation,
     batch_size: int,
     seed: int,
-    repeat: bool,
-) -> tf.data.Dataset:
+) -> PlannedBatches:
     """(images, masks) of a window's size, shuffled and augmented anew each pass."""
+    read = examples.reader()
 
-    def load(example: tuple, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        name, encoded, mask = example
+    def load(row: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        name, encoded, mask = read(row)
         return augmentation.apply(decode_or_name(encoded, name), unpacked(mask), windows, seed)
 
-    stream = examples.stream(seed).repeat() if repeat else examples.stream(seed)
-    loaded = with_seeds(stream, 2 * seed).map(load, num_parallel_calls=tf.data.AUTOTUNE)
-    return loaded.batch(batch_size, drop_remainder=repeat).prefetch(2)
+    return seeded_batches(examples, load, batch_size, seed)
 
 
 def whole_images(examples: MaskedImages, windows: Windows) -> tf.data.Dataset:

@@ -46,9 +46,9 @@ class Table:
     width: int = 2
     first_line: int = 1
 
-    def pairs(self, start: int = 0) -> Iterator[tuple[bytes, bytes]]:
+    def pairs(self) -> Iterator[tuple[bytes, bytes]]:
         lines = enumerate(file_lines(self.path), start=1)
-        for number, line in itertools.islice(lines, self.first_line - 1 + start, None):
+        for number, line in itertools.islice(lines, self.first_line - 1, None):
             cells = line.split(b"\t") if line.strip() else [b""] * self.width
             if len(cells) != self.width:
                 raise UserError(

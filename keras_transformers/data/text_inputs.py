@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_transformers.data.inputs import Input
+from keras_transformers.data.inputs import Input, refused
 from keras_transformers.data.lines import checked_text, file_lines, stream_lines
 from keras_transformers.errors import UserError
 from keras_transformers.storage import user_path
@@ -55,13 +55,9 @@ def _numbered(lines: Iterable[bytes], name: str, is_awaited: bool = False) -> It
         for number, line in enumerate(lines, start=1):
             yield _line(line, f"{name}:{number}", is_awaited)
     except UserError as error:
-        yield Input(name, functools.partial(_raise, error))
+        yield refused(name, error)
     except UnicodeDecodeError as error:
-        yield Input(name, functools.partial(_raise, UserError(f"Cannot read {name}: {error}")))
-
-
-def _raise(error: UserError) -> bytes:
-    raise error
+        yield refused(name, UserError(f"Cannot read {name}: {error}"))
 
 
 def sample_sentences(count: int) -> list[str]:

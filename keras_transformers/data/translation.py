@@ -7,7 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from keras_transformers.data.parallel_text import BLOCK, ParallelText
+from keras_transformers.data.graph_errors import in_python
+from keras_transformers.data.parallel_text import ParallelText
+from keras_transformers.data.plans import PlannedBatches
+from keras_transformers.data.token_file import TokenFile
+from keras_transformers.data.tuning import untuned
 from keras_transformers.data.vocabulary import Vocabulary
 from keras_transformers.errors import UserError
 from keras_transformers.quiet import log
@@ -26,13 +30,18 @@ class TextEncoding:
     max_length: int
 
     def encode(self, text: tf.Tensor, is_target: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
-        """(batch,) -> padded ids, (batch, length), and their counts. Blank text has no ids."""
+        """(batch,) -> padded ids, (batch, length), and their counts. Blank text has no ids.
+
+        Ids past `max_length` are dropped, and still counted.
+        """
         special, prefix = self.vocabulary.special, () if is_target else self.prefix
         pieces = self.vocabulary.encode(text, is_target)
         counts = tf.cast(pieces.row_lengths(), tf.int32)
         counts = tf.where(counts > 0, len(prefix) + counts + 1, 0)
         before = tf.tile(tf.constant([prefix], tf.int32), [tf.size(text), 1])
-        ids = tf.pad(tf.concat([before, pieces.to_tensor()], axis=1), [[0, 0], [0, 1]])
+        room = tf.minimum(pieces.bounding_shape(1), self.max_length)
+        ids = tf.concat([before, pieces.to_tensor(shape=tf.stack([pieces.nrows(), room]))], axis=1)
+        ids = tf.pad(ids, [[0, 0], [0, 1]])[:, : self.max_length]
         left = counts[:, None] - tf.range(tf.shape(ids)[1])
         return tf.where(left > 1, ids, tf.where(left == 1, special.end, special.pad)), counts
 
@@ -44,45 +53,13 @@ class TokenBatches:
     """
 
     def __init__(self, pairs: ParallelText, encoding: TextEncoding, tokens: int) -> None:
-        self._pairs, self._encoding, self._tokens = pairs, encoding, tokens
-        self._buckets = self._choose_buckets(self._count_lengths())
-
-    def __len__(self) -> int:
-        """Batches in one pass."""
-        return sum(-(-count // self._rows(length)) for length, count in self._buckets.items())
+        self._encoding, self._tokens = encoding, tokens
+        self._file = _encoded(pairs, encoding)
+        counts = np.bincount(self._file.lengths, minlength=encoding.max_length + 1)
+        self._buckets = self._choose_buckets(counts)
 
     def _rows(self, length: int) -> int:
         return max(self._tokens // length, 1)
-
-    def _encoded(self, seed: int | None) -> tf.data.Dataset:
-        """Blocks of (source ids, target ids, the longer side's length or 0 if one is blank)."""
-
-        def encode(_: tf.Tensor, source: tf.Tensor, target: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            source_ids, sources = self._encoding.encode(source)
-            target_ids, targets = self._encoding.encode(target, is_target=True)
-            lengths = tf.where(tf.minimum(sources, targets) > 0, tf.maximum(sources, targets), 0)
-            limit = self._encoding.max_length
-            return source_ids[:, :limit], target_ids[:, :limit], tf.minimum(lengths, limit + 1)
-
-        return self._pairs.stream(seed).batch(BLOCK).map(encode)
-
-    def _count_lengths(self) -> np.ndarray:
-        """The number of usable pairs of each length."""
-        limit, location = self._encoding.max_length, self._pairs.location
-        counts = np.zeros(limit + 2, int)
-        special, tokens, unknown = self._encoding.vocabulary.special, 0, 0
-        for _, target, lengths in self._encoded(None).as_numpy_iterator():
-            tokens += int((target != special.pad).sum())
-            unknown += int((target == special.unknown).sum())
-            counts += np.bincount(lengths, minlength=limit + 2)
-        unusable = f"{counts[0]} pair(s) with a blank side and {counts[-1]} of over {limit} tokens"
-        if not counts[1:-1].any():
-            raise UserError(f"The pairs taken from {location} are unusable: {unusable}.")
-        if counts[0] or counts[-1]:
-            log.warning("%s: left out %s.", location, unusable)
-        _check_coverage(location, unknown / tokens)
-        counts[0] = 0
-        return counts[:-1]
 
     def _choose_buckets(self, counts: np.ndarray) -> dict[int, int]:
         """Each padded length and its number of pairs. Rare lengths share the longest's."""
@@ -97,24 +74,59 @@ class TokenBatches:
                 buckets[into] = buckets.get(into, 0) + count
         return dict(sorted(buckets.items()))
 
-    def dataset(self, seed: int | None, repeat: bool = False) -> tf.data.Dataset:
-        """With a seed, each pass is shuffled anew. With `repeat`, every batch is full."""
+    def planned(self, seed: int | None) -> PlannedBatches:
+        """With a seed, each pass is shuffled anew."""
         special, lengths = self._encoding.vocabulary.special, list(self._buckets)
-        pairs = self._encoded(seed).unbatch()
-        pairs = pairs.filter(lambda _, __, length: (length > 0) & (length <= lengths[-1]))
-        pairs = pairs.map(lambda source, target, length: (source[:length], target[:length], length))
-        batches = (pairs.repeat() if repeat else pairs).bucket_by_sequence_length(
-            lambda _, __, length: length,
-            bucket_boundaries=[length + 1 for length in lengths],
-            bucket_batch_sizes=[*(min(self._rows(n), self._buckets[n]) for n in lengths), 1],
-            padding_values=special.pad,
-            pad_to_bucket_boundary=True,
-        )
-        if not repeat:
-            batches = batches.apply(tf.data.experimental.assert_cardinality(len(self)))
-        return batches.map(
-            lambda source, target, _: ((source, shifted_right(target, special.start)), target)
-        ).prefetch(2)
+        groups = np.searchsorted(lengths, self._file.lengths).astype("int8")
+
+        def draw(random: np.random.Generator) -> np.ndarray:
+            rows = np.arange(len(groups), dtype="int32")
+            if seed is not None:
+                random.shuffle(rows)
+            return np.stack([groups[rows], rows], axis=1)
+
+        def read(table: np.ndarray, count: int) -> np.ndarray:
+            return self._file.read(table[:count, 1], lengths[table[0, 0]], special.pad)
+
+        def load(table: tf.Tensor, count: tf.Tensor) -> tuple[tuple[tf.Tensor, ...], tf.Tensor]:
+            ids = tf.ensure_shape(in_python(read, [table, count], tf.int32), (None, 2, None))
+            source, target = tf.unstack(ids, axis=1)
+            return (source, shifted_right(target, special.start)), target
+
+        sizes = [min(self._rows(length), count) for length, count in self._buckets.items()]
+        count = sum(-(-count // self._rows(length)) for length, count in self._buckets.items())
+        return PlannedBatches(draw, sizes, lambda tables: tables.map(load), seed or 0, count, count)
+
+
+def _encoded(pairs: ParallelText, encoding: TextEncoding) -> TokenFile:
+    """The pairs that can be used."""
+    limit, special = encoding.max_length, encoding.vocabulary.special
+
+    def encode(*sides: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        ids, lengths = zip(*map(encoding.encode, sides, (False, True)), strict=True)
+        room = tf.maximum(*(tf.shape(side)[1] for side in ids))
+        padded = [
+            tf.pad(side, [[0, 0], [0, room - tf.shape(side)[1]]], constant_values=special.pad)
+            for side in ids
+        ]
+        return tf.stack(padded, axis=1), tf.stack(lengths, axis=1)
+
+    file = TokenFile(len(pairs), len(encoding.vocabulary))
+    blank = too_long = tokens = unknown = 0
+    blocks = untuned(pairs.blocks().map(encode, tf.data.AUTOTUNE).prefetch(2))
+    for ids, lengths in blocks.as_numpy_iterator():
+        is_blank, is_long = lengths.min(axis=1) == 0, lengths.max(axis=1) > limit
+        blank, too_long = blank + is_blank.sum(), too_long + (is_long & ~is_blank).sum()
+        tokens += (ids[:, 1] != special.pad).sum()
+        unknown += (ids[:, 1] == special.unknown).sum()
+        file.append(ids[~(is_blank | is_long)], lengths[~(is_blank | is_long)])
+    unusable = f"{blank} pair(s) with a blank side and {too_long} of over {limit} tokens"
+    if blank + too_long == len(pairs):
+        raise UserError(f"The pairs taken from {pairs.location} are unusable: {unusable}.")
+    if blank or too_long:
+        log.warning("%s: left out %s.", pairs.location, unusable)
+    _check_coverage(pairs.location, unknown / tokens)
+    return file
 
 
 def _check_coverage(location: object, unknown_share: float) -> None:

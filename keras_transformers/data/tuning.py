@@ -1,4 +1,4 @@
-"""tf.data's autotuner, for passes that end."""
+"""Turns tf.data's autotuner off. Parallel steps then use every core."""
 
 import tensorflow as tf
 

@@ -7,13 +7,11 @@ from pathlib import Path, PureWindowsPath
 from xml.etree import ElementTree
 
 from keras_transformers.data.boxed_images import Annotated, Box, BoxedImages, collect
-from keras_transformers.data.image_folder import (
-    files_under,
-    images_by_stem,
-    report_skipped,
-)
+from keras_transformers.data.folders import composed, files_under, images_by_stem, report_skipped
+from keras_transformers.data.problems import Kind, Problems
 from keras_transformers.data.splits import ALIASES, by_split_folder, with_trainval_resolved
-from keras_transformers.errors import UserError, listing
+from keras_transformers.errors import UserError
+from keras_transformers.limits import LARGEST_TEXT_FILE
 from keras_transformers.storage import read_bytes, read_text
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -27,39 +25,49 @@ class _Document:
     objects: list[tuple[str, list[float]]]
 
 
-def find_splits(data: Path) -> dict[str, Callable[[], BoxedImages]]:
+def find_splits(data: Path, problems: Problems) -> dict[str, Callable[[], BoxedImages]]:
     files = files_under(data, ".xml") if data.is_dir() else []
-    if not any(map(_parse, files)):
-        return {}
     # All splits are parsed, so that a class has the same number in each.
-    documents = functools.cache(lambda: [d for d in map(_parse, files) if d is not None])
-    members = _listed_splits(data, files) or by_split_folder(data, files)
+    if not (documents := [*filter(None, problems.each(Kind.BAD_BOX, _parse, files))]):
+        return {}
+    members = _listed_splits(data, files, problems) or by_split_folder(data, files)
     listed = {path for own in members.values() for path in own}
+    report_skipped(
+        [each.path for each in documents if each.path not in listed], data, "in no split"
+    )
     return {
-        name: functools.partial(_read, data, documents, own, listed)
+        name: functools.partial(_read, data, documents, set(own), problems)
         for name, own in members.items()
     }
 
 
-def _listed_splits(data: Path, files: list[Path]) -> dict[str, list[Path]]:
+def _listed_splits(data: Path, files: list[Path], problems: Problems) -> dict[str, list[Path]]:
     """By ImageSets/Main. Those of several years, as in VOCdevkit, are joined."""
     splits: dict[str, list[Path]] = {}
     for path in files_under(data, ".txt"):
         name, root = path.stem.lower(), path.parent.parent.parent
         if path.match("ImageSets/Main/*") and name in (*ALIASES, "trainval"):
-            by_stem = {file.stem: file for file in files if file.is_relative_to(root)}
-            stems = [line.strip() for line in read_text(path).split("\n") if line.strip()]
-            if missing := [stem for stem in stems if stem not in by_stem]:
-                raise UserError(f"{path} lists {len(missing)} without XML: {listing(missing, 5)}.")
-            if stems:
-                splits.setdefault(name, []).extend(by_stem[stem] for stem in stems)
+            own = [file for file in files if file.is_relative_to(root)]
+            # CVAT lists what is in a subfolder of Annotations/ with that folder.
+            named = {composed(f.stem): f for f in own}
+            named |= {
+                composed("/".join((*f.parts[len(root.parts) + 1 : -1], f.stem))): f for f in own
+            }
+            for stem in filter(None, map(str.strip, composed(read_text(path)).splitlines())):
+                if stem in named:
+                    splits.setdefault(name, []).append(named[stem])
+                else:
+                    problems.note(Kind.MISSING, f"{path} lists {stem!r}, which has no XML file.")
     return with_trainval_resolved(splits)
 
 
 def _parse(path: Path) -> _Document | None:
     """None for XML of another kind."""
+    content = read_bytes(path, LARGEST_TEXT_FILE)
+    if b"<!ENTITY" in content:
+        raise UserError(f"{path} declares XML entities, which are never expanded.")
     try:
-        root = ElementTree.fromstring(read_bytes(path).lstrip())
+        root = ElementTree.fromstring(content.lstrip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise UserError(f"{path} is not valid XML: {error}.") from error
     if root.tag != "annotation":
@@ -85,34 +93,29 @@ def _parse(path: Path) -> _Document | None:
 
 
 def _read(
-    data: Path, documents: Callable[[], list[_Document]], own: list[Path], listed: set[Path]
+    data: Path, documents: list[_Document], own: set[Path], problems: Problems
 ) -> BoxedImages:
-    report_skipped(
-        [each.path for each in documents() if each.path not in listed], data, "in no split"
-    )
-    names = sorted({name for document in documents() for name, _ in document.objects})
-    labels, wanted = {name: label for label, name in enumerate(names)}, set(own)
+    names = sorted({name for document in documents for name, _ in document.objects})
+    labels = {name: label for label, name in enumerate(names)}
     images_in = functools.cache(images_by_stem)
-    annotated, missing = [], []
-    for document in (each for each in documents() if each.path in wanted):
+    annotated = []
+    for document in (each for each in documents if each.path in own):
         if image := _image_of(document, [images_in(at) for at in _folders(data, document.path)]):
             boxes = [Box(corners, labels[name]) for name, corners in document.objects]
             annotated.append(Annotated(image, boxes, document.size, document.path))
         else:
-            missing.append(str(document.path))
-    if missing:
-        raise UserError(f"{len(missing)} annotation(s) have no image: {listing(missing, 5)}.")
-    stems = {name for each in documents() for name in (each.path.stem, each.stated.stem)}
+            problems.note(Kind.MISSING, f"There is no image for {document.path}.")
+    stems = {composed(path.stem) for each in documents for path in (each.path, each.stated)}
     beside = (images_in(folder) for folder in {each.path.parent for each in annotated})
     bare = [path for found in beside for stem in found.keys() - stems for path in found[stem]]
-    report_skipped(sorted(bare), data, "without an XML file")
-    return collect(data, data, names, range(len(names)), annotated)
+    report_skipped(sorted(bare), data, "without a usable XML file")
+    return collect(data, data, dict(enumerate(names)), annotated, problems)
 
 
 def _image_of(document: _Document, folders: list[dict[str, list[Path]]]) -> Path | None:
     """Files are often renamed, while <filename> keeps what it was at the time."""
     for stem in (document.path.stem, document.stated.stem):
-        for found in filter(None, (images.get(stem) for images in folders)):
+        for found in filter(None, (images.get(composed(stem)) for images in folders)):
             return next((path for path in found if path.suffix == document.stated.suffix), found[0])
     return None
 

@@ -1,12 +1,14 @@
 """Reads YOLO text: a file for each image, under `labels/` in place of `images/`, or beside it."""
 
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 
 from keras_transformers.data.boxed_images import Annotated, Box, BoxedImages, collect
 from keras_transformers.data.decoding import IMAGE_SUFFIXES
-from keras_transformers.data.image_folder import files_under, report_skipped
+from keras_transformers.data.folders import composed, files_under, report_skipped
+from keras_transformers.data.problems import Kind, Problems
 from keras_transformers.data.splits import by_split_folder
 from keras_transformers.data.yolo_project import YAML_SUFFIXES, Project
 from keras_transformers.errors import UserError, listing
@@ -17,7 +19,7 @@ from keras_transformers.storage import read_text
 LARGEST_SHARE = 2.0
 
 
-def find_splits(data: Path) -> dict[str, Callable[[], BoxedImages]]:
+def find_splits(data: Path, problems: Problems) -> dict[str, Callable[[], BoxedImages]]:
     if data.is_file() and data.suffix.lower() not in YAML_SUFFIXES:
         return {}
     root = data if data.is_dir() else Project.at(data).root
@@ -27,7 +29,7 @@ def find_splits(data: Path) -> dict[str, Callable[[], BoxedImages]]:
     if not files:
         return {}
     project, unclaimed = Project.at(data), sorted(set(texts) - set(files.values()))
-    splits = project.listed_splits(images, unclaimed)
+    splits = project.listed_splits(images, unclaimed, problems)
     if not splits:
         # Other folders hold such things as plots of an earlier run.
         folders = {image.parent for image in files}
@@ -37,15 +39,17 @@ def find_splits(data: Path) -> dict[str, Callable[[], BoxedImages]]:
         splits = by_split_folder(root, own)
     splits = {name: own for name, own in splits.items() if not files.keys().isdisjoint(own)}
     unlisted = sorted(files.keys() - {image for own in splits.values() for image in own})
+    report_skipped(unlisted, root, "in no split")
     return {
-        name: functools.partial(_read, project, own, files, unclaimed, unlisted)
+        name: functools.partial(_read, project, own, files, unclaimed, problems)
         for name, own in splits.items()
     }
 
 
 def _key(root: Path, path: Path) -> tuple[str, ...]:
     """Data sets that were made on Windows are careless of case."""
-    return (*(part.lower() for part in path.parent.relative_to(root).parts), path.stem)
+    folders = path.parts[len(root.parts) : -1]
+    return (*(composed(part).lower() for part in folders), composed(path.stem))
 
 
 def _label_file(image: tuple[str, ...], texts: dict[tuple[str, ...], Path]) -> Path | None:
@@ -59,39 +63,41 @@ def _read(
     images: list[Path],
     files: dict[Path, Path],
     unclaimed: list[Path],
-    unlisted: list[Path],
+    problems: Problems,
 ) -> BoxedImages:
-    """`files` has each image's labels. The `unclaimed` texts and `unlisted` images are reported."""
+    """`files` has each image's labels, and no image has claimed the `unclaimed` texts."""
     data = project.root
-    report_skipped(unlisted, data, "in no split")
     folders = {files[image].parent for image in images if image in files} - {data}
-    strays = [text for text in unclaimed if text.parent in folders and text.name != "classes.txt"]
-    report_skipped(strays, data, "without an image")
+    for text in unclaimed:
+        if text.parent in folders and text.name != "classes.txt":
+            problems.note(Kind.NO_IMAGE, text)
     if absent := sum(image not in files for image in images):
         log.warning("%s: %d image(s) have no label file, and count as empty.", data, absent)
 
     has_keypoints = "kpt_shape" in project.settings
-    rows = [_boxes(files[image], has_keypoints) if image in files else [] for image in images]
+    rows = problems.each(
+        Kind.BAD_BOX, lambda x: (x, _boxes(files[x], has_keypoints) if x in files else []), images
+    )
     classes = project.class_names()
     if classes is None:
         log.warning("%s has no data.yaml or classes.txt, so its classes are named by number.", data)
-        classes = {id: str(id) for id in sorted({box.label for boxes in rows for box in boxes})}
+        classes = {id: str(id) for id in sorted({box.label for _, own in rows for box in own})}
     labels = {id: label for label, id in enumerate(classes)}
     annotated = []
-    for image, boxes in zip(images, rows, strict=True):
+    for image, boxes in rows:
         file = files.get(image, image)
         if unknown := sorted({box.label for box in boxes} - labels.keys()):
-            raise UserError(
-                f"{file} has the class {unknown[0]}; the names are for {listing([*labels])}."
-            )
-        own = [Box(box.corners, labels[box.label]) for box in boxes]
-        annotated.append(Annotated(image, own, (1, 1), file))
-    return collect(data, data, list(classes.values()), list(classes), annotated)
+            cause = f"has the class {unknown[0]}; the names are for {listing([*labels])}."
+            problems.note(Kind.BAD_BOX, f"{file} {cause}")
+        else:
+            own = [Box(box.corners, labels[box.label]) for box in boxes]
+            annotated.append(Annotated(image, own, (1, 1), file))
+    return collect(data, data, classes, annotated, problems)
 
 
 def _boxes(path: Path, has_keypoints: bool) -> list[Box]:
     boxes = []
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
+    for number, line in enumerate(read_text(path).splitlines(), start=1):
         try:
             values = [float(word) for word in line.split()]
         except ValueError as error:
@@ -110,6 +116,8 @@ def _box(label: float, values: list[float], place: str) -> Box:
             f"{place} must hold a class number, then centre x, centre y, width and height, or a "
             "polygon's points."
         )
+    if not all(map(math.isfinite, values)):
+        raise UserError(f"{place} has a value that is not a number.")
     if max(values) >= LARGEST_SHARE:
         raise UserError(f"{place} has {max(values):g}. YOLO boxes are shares of the image, 0 to 1.")
     if is_polygon:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any, Self
 
-from keras_transformers.data.image_folder import files_under, is_visible
+from keras_transformers.data.folders import Finder, children, files_under
+from keras_transformers.data.problems import Kind, Problems
 from keras_transformers.data.splits import ALIASES, TEST, TRAIN, VALIDATION, role_of
-from keras_transformers.errors import UserError, listing
+from keras_transformers.errors import UserError
 from keras_transformers.quiet import log
 from keras_transformers.storage import read_text
 from keras_transformers.strict_yaml import parse_yaml
@@ -33,7 +34,7 @@ class Project:
         for path in [data] if data.is_file() else _nearest(data, *YAML_SUFFIXES):
             settings = parse_yaml(read_text(path), path, as_text=True)
             if isinstance(settings, dict) and "names" in settings:
-                base = _located(str(settings.get("path", "")), path.parent) or path.parent
+                base = _located(str(settings.get("path", "")), path.parent, Finder()) or path.parent
                 if data.is_dir():
                     return cls(data, path, settings, base if path.is_relative_to(data) else None)
                 stated = path.parent / str(settings.get("path", ""))
@@ -46,14 +47,16 @@ class Project:
             return _numbered(self.settings["names"], self.config)
         for path in _nearest(self.root, ".names", ".labels", ".txt"):
             if path.suffix.lower() != ".txt" or path.name.lower() == "classes.txt":
-                lines = read_text(path).strip().split("\n")
+                lines = read_text(path).strip().splitlines()
                 return _numbered([line.strip() for line in lines], path)
         return None
 
-    def listed_splits(self, images: Sequence[Path], texts: Sequence[Path]) -> dict[str, list[Path]]:
+    def listed_splits(
+        self, images: Sequence[Path], texts: Sequence[Path], problems: Problems
+    ) -> dict[str, list[Path]]:
         """By the YAML file, or by lists such as train.txt; nothing if neither leads to images."""
         splits = {
-            role: [image for entry in entries for image in _images_of(entry, images)]
+            role: [image for entry in entries for image in _images_of(entry, images, problems)]
             for role, entries in (self._stated() or _list_files(texts)).items()
         }
         if splits.get(VALIDATION) and set(splits[VALIDATION]) == set(splits.get(TRAIN, ())):
@@ -81,8 +84,8 @@ def _nearest(folder: Path, *suffixes: str) -> list[Path]:
     """The files under a folder from the top down; and if it is one split's, those beside it."""
     paths = sorted(files_under(folder, *suffixes), key=lambda path: len(path.parts))
     if folder.name.lower() in ALIASES:
-        beside = sorted(folder.absolute().parent.iterdir())
-        paths += [path for path in beside if path.suffix in suffixes and is_visible(path.name)]
+        beside = children(folder.absolute().parent)
+        paths += [path for path in beside if path.suffix in suffixes]
     return paths
 
 
@@ -94,30 +97,31 @@ def _list_files(texts: Sequence[Path]) -> dict[str, list[Path]]:
     return found
 
 
-def _located(written: str, folder: Path) -> Path | None:
+def _located(written: str, folder: Path, finder: Finder) -> Path | None:
     """Paths are often those of another machine, so the longest end of one that is here counts."""
     parts = [part for part in PureWindowsPath(written).parts if part.strip("./\\:")]
-    ends = (folder.joinpath(*parts[at:]) for at in range(len(parts)))
-    return next(filter(Path.exists, ends), None)
+    return next(filter(None, (finder.find(folder, parts[at:]) for at in range(len(parts)))), None)
 
 
 def _split_at(written: str, folder: Path) -> Path | None:
     """As `_located`, but a missing test/images is not taken to be images/."""
-    path, role = _located(written, folder), role_of(" ".join(PureWindowsPath(written).parts[-2:]))
+    path = _located(written, folder, Finder())
+    role = role_of(" ".join(PureWindowsPath(written).parts[-2:]))
     return path if path and role in (None, role_of(str(path.relative_to(folder)))) else None
 
 
-def _images_of(entry: Path, images: Sequence[Path]) -> list[Path]:
+def _images_of(entry: Path, images: Sequence[Path], problems: Problems) -> list[Path]:
     """`entry` is a folder, or a file that lists images."""
     if entry.is_dir():
         return [image for image in images if image.is_relative_to(entry)]
-    lines = [line.strip() for line in read_text(entry).split("\n") if line.strip()]
-    found = [
-        _located(line, entry.parent) or _located(line, entry.parent / "images") for line in lines
-    ]
-    if missing := [line for line, path in zip(lines, found, strict=True) if path is None]:
-        raise UserError(f"{entry} lists {len(missing)} missing image(s): {listing(missing, 5)}.")
-    return [*filter(None, found)]
+    found, finder = [], Finder()
+    for line in filter(None, map(str.strip, read_text(entry).splitlines())):
+        places = (_located(line, entry.parent / place, finder) for place in ("", "images"))
+        if path := next(filter(None, places), None):
+            found.append(path)
+        else:
+            problems.note(Kind.MISSING, f"{entry} lists {line!r}, which is not there.")
+    return found
 
 
 def _numbered(names: object, path: Path) -> dict[int, str]:

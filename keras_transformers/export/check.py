@@ -2,17 +2,20 @@
 
 import functools
 import statistics
-import time
 from typing import Any
 
 import tensorflow as tf
 
+from keras_transformers.benchmark import milliseconds
+from keras_transformers.data.data_set import Examples
+from keras_transformers.data.graph_errors import file_errors_explained
+from keras_transformers.data.tuning import untuned
 from keras_transformers.errors import UserError
 from keras_transformers.export.options import ExportOptions
 from keras_transformers.runtimes import KerasRuntime, Runtime, score
 from keras_transformers.runtimes.precision import TOLERANCES
 from keras_transformers.runtimes.runtime import to_arrays
-from keras_transformers.tasks.task import Examples, Stages, Task
+from keras_transformers.tasks.task import Stages, Task
 
 SAMPLES = 8
 
@@ -27,8 +30,9 @@ def some_inputs(task: Task, examples: Examples | None, count: int) -> list[tuple
     """Names and raw inputs: a seeded choice of `examples`, or else made-up ones."""
     if examples is None:
         return [("A made-up input", raw) for raw in task.sample_inputs(count)]
-    chosen = examples.stream(shuffle_seed=0).take(count).as_numpy_iterator()
-    return [(name.decode(errors="replace"), raw) for name, raw, _ in chosen]
+    chosen = untuned(examples.stream(shuffle_seed=0).take(count)).as_numpy_iterator()
+    with file_errors_explained():
+        return [(name.decode(errors="replace"), raw) for name, raw, _ in chosen]
 
 
 class Check:
@@ -73,7 +77,7 @@ class Check:
 
     def _compare_served(self, exported: Runtime) -> None:
         """The export's own decoding and postprocessing must lead where its network does."""
-        task, raw = self._task, self._raw[:2]
+        task, raw = self._task, self._raw
         stages = Stages(task.preprocess, exported.network, task.postprocess)
         expected, served = to_arrays(task.serve(tf.constant(raw), stages)), exported.serve(raw)
         for name, gap in task.served_gaps(expected, served).items():
@@ -86,10 +90,7 @@ class Check:
 
     def _measure(self, runtime: Runtime) -> dict[str, float]:
         assert self._examples is not None
-        name, times = self._task.main_score, []
+        name = self._task.main_score
         found = score(runtime, self._examples)[name]
-        for raw in self._raw:
-            start = time.perf_counter()
-            runtime.serve([raw])
-            times.append(1000 * (time.perf_counter() - start))
+        times = [milliseconds(functools.partial(runtime.serve, [raw])) for raw in self._raw]
         return {"latency_ms": statistics.median(times), name: found}

@@ -1,15 +1,11 @@
 """Writes an export beside its destination, checks it, and only then moves it into place."""
 
 import contextlib
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from keras_transformers.errors import UserError
+from keras_transformers.data.data_set import Examples
 from keras_transformers.export.check import Check, DisagreementError
 from keras_transformers.export.litert import litert_drafts
 from keras_transformers.export.options import ExportOptions
@@ -18,9 +14,8 @@ from keras_transformers.export.saved_model import write_saved_model
 from keras_transformers.quiet import log
 from keras_transformers.runtimes import LiteRTRuntime, SavedModelRuntime
 from keras_transformers.runtimes.precision import computing_in
-from keras_transformers.tasks.task import Examples, Task
-
-DRAFT_PREFIX = ".export-"
+from keras_transformers.storage import drafts_in, remove_dead_drafts, writing
+from keras_transformers.tasks.task import Task
 
 
 def export(
@@ -79,16 +74,7 @@ def _export_litert(
 
 @contextlib.contextmanager
 def _drafting_in(parent: Path) -> Iterator[Path]:
-    """A hidden folder, where a model server does not look. One left by a kill is removed."""
-    try:
-        parent.mkdir(parents=True, exist_ok=True)
-        for lock in parent.glob(f"{DRAFT_PREFIX}*/in-use"):
-            with contextlib.suppress(OSError), filelock.FileLock(lock, timeout=0):
-                shutil.rmtree(lock.parent)
-        with (
-            tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=parent) as folder,
-            filelock.FileLock(Path(folder, "in-use")),
-        ):
-            yield Path(folder)
-    except OSError as error:
-        raise UserError(f"Cannot write into {parent}: {error.strerror or error}.") from error
+    with writing(f"into {parent}"):
+        remove_dead_drafts(parent)
+        with drafts_in(parent) as folder:
+            yield folder

@@ -12,12 +12,13 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.lite.python.convert_phase import ConverterError
 
+from keras_transformers.data.data_set import Examples
 from keras_transformers.errors import UserError, listing
 from keras_transformers.export import activations
 from keras_transformers.export.check import SAMPLES, some_inputs
 from keras_transformers.export.float16_kernels import with_float16_kernels
 from keras_transformers.export.full_integer import in_integers
-from keras_transformers.export.int8_kernels import with_int8_kernels
+from keras_transformers.export.int8_kernels import with_float_activations, with_int8_kernels
 from keras_transformers.export.integer_plan import COARSENESSES
 from keras_transformers.export.options import ExportOptions
 from keras_transformers.export.saved_model import save_signatures
@@ -28,7 +29,6 @@ from keras_transformers.quiet import log, native_log_hidden
 from keras_transformers.runtimes.runtime import DESCRIPTION_FILE
 from keras_transformers.storage import versioned_json
 from keras_transformers.tasks import Task, stored_description
-from keras_transformers.tasks.task import Examples
 
 CALIBRATION_EXAMPLES = 32
 
@@ -70,7 +70,12 @@ def litert_drafts(
         activations.check_fit_float16(
             activations.measure(path, some_inputs(task, examples, SAMPLES))
         )
-    yield Draft(path)
+    if options.precision != "int8":
+        yield Draft(path)
+        return
+    # LiteRT's GPU refuses the second kind.
+    yield Draft(path, {"activations": "int8"}, is_last=options.device == "gpu")
+    yield Draft(written(with_float_activations(content), "widened"), {"activations": "float32"})
 
 
 def _converted(task: Task, folder: Path, options: ExportOptions) -> bytes:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from keras_transformers.errors import UserError, listing, suggestion
+from keras_transformers.remote import RemotePath
 
 PRECISIONS = {"saved-model": ("float32", "bfloat16"), "litert": ("float32", "float16", "int8")}
 DEVICES = ("cpu", "gpu", "npu")
@@ -42,6 +43,9 @@ class ExportOptions:
             raise UserError(f"There is no device {device!r}. {suggestion(str(device), DEVICES)}")
         is_litert = format == "litert"
         mistakes = {
+            f"An export is checked on this machine. Write it here, then copy it to {out}.": (
+                isinstance(out, RemotePath)
+            ),
             "--for applies to a .tflite; a SavedModel runs on any server.": device
             and not is_litert,
             f"The {format} format takes the precisions {listing(PRECISIONS[format])}, "

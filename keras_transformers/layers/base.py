@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 import keras
 from keras import ops
 
-from keras_transformers.storage import FORMAT_VERSIONS, check_version
+from keras_transformers.versions import FORMAT_VERSIONS, check_version
 
 Tensor: TypeAlias = Any
 Shape: TypeAlias = tuple[Any, ...]

@@ -48,6 +48,9 @@ class Block(Configured):
         head_dim, attention_scale: `MultiHeadAttention`'s `head_dim` and `scale`.
     """
 
+    # Whether `training.recompute` may run it again in the backward pass.
+    is_recomputable = True
+
     def __init__(
         self,
         num_heads: int,

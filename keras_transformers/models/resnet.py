@@ -73,6 +73,8 @@ class FrozenNormConv(keras.layers.Layer):
 class Unit(keras.layers.Layer):
     """A basic or a bottleneck block. The stride is on its first 3x3 convolution."""
 
+    is_recomputable = True
+
     def __init__(
         self, filters: int, bottleneck: bool, stride: int, dilation: int, **kwargs: Any
     ) -> None:

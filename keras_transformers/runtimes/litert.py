@@ -19,11 +19,12 @@ from ai_edge_litert.tensor_buffer import TensorBuffer
 
 from keras_transformers import tasks
 from keras_transformers.errors import UserError
+from keras_transformers.limits import LARGEST_TEXT_FILE
 from keras_transformers.quiet import hide_native_log_at_exit, native_log_hidden
 from keras_transformers.runtimes.keras_runtime import raw_spec
 from keras_transformers.runtimes.litert_signature import BufferedSignature
 from keras_transformers.runtimes.runtime import DESCRIPTION_FILE, to_arrays
-from keras_transformers.storage import parse_json
+from keras_transformers.storage import check_size, parse_json
 from keras_transformers.tasks.task import Arrays, Stages, Task, Tensors
 
 
@@ -34,6 +35,8 @@ class LiteRTRuntime:
         self._path = path
         try:
             with zipfile.ZipFile(path) as attachments:
+                size = sum(entry.file_size for entry in attachments.infolist())
+                check_size(f"What is attached to {path}", size, LARGEST_TEXT_FILE)
                 description = parse_json(attachments.read(DESCRIPTION_FILE), path, "export")
                 self._exported = tasks.from_description(
                     description.get("task"), path, attachments.read

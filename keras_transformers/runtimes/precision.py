@@ -10,7 +10,7 @@ import tensorflow as tf
 
 # The largest `Task.disagreement` with a float32 model that each precision accounts for.
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "int8": 1e-1}
-POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16"}
+POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
 
 
 def hardware_gains_from_bfloat16() -> bool:

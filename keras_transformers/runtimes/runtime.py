@@ -6,9 +6,11 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
+from keras_transformers.data.data_set import Examples
+from keras_transformers.data.graph_errors import file_errors_explained
 from keras_transformers.data.tuning import untuned
 from keras_transformers.errors import UserError, all_or_raise
-from keras_transformers.tasks.task import Arrays, Examples, Task, Tensors
+from keras_transformers.tasks.task import Arrays, Task, Tensors
 
 DESCRIPTION_FILE = "keras_transformers.json"
 
@@ -63,8 +65,9 @@ def score(runtime: Runtime, examples: Examples) -> dict[str, Any]:
     """The task's scores on aligned examples, by the same path as a served request."""
     metric = runtime.task.metric()
     batches = untuned(examples.stream().batch(runtime.task.read_ahead))
-    for names, raw, targets in batches.as_numpy_iterator():
-        names = [name.decode(errors="replace") for name in names]
-        rows = all_or_raise(serve_named(runtime, names, raw))
-        metric.update(targets, {key: np.stack([row[key] for row in rows]) for key in rows[0]})
+    with file_errors_explained():
+        for names, raw, targets in batches.as_numpy_iterator():
+            names = [name.decode(errors="replace") for name in names]
+            rows = all_or_raise(serve_named(runtime, names, raw))
+            metric.update(targets, {key: np.stack([row[key] for row in rows]) for key in rows[0]})
     return {**metric.result(), "examples": len(examples)}

@@ -1,22 +1,21 @@
 """Image classification."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import keras
-import numpy as np
 import pydantic
 import tensorflow as tf
 
 from keras_transformers.data import classification as pipeline
 from keras_transformers.data.augmentation import Augmentation
 from keras_transformers.data.class_names import LabelMap, match_classes
+from keras_transformers.data.data_set import DataSet
 from keras_transformers.data.decoding import decode_image
-from keras_transformers.data.examples import LabelledImages
+from keras_transformers.data.labelled_images import LabelledImages
+from keras_transformers.data.plans import PlannedBatches
 from keras_transformers.data.preprocessing import ImagePreprocessing
-from keras_transformers.data.splits import TRAIN
 from keras_transformers.errors import UserError, listing
 from keras_transformers.layers.base import as_pair
 from keras_transformers.losses import SmoothedCrossEntropy
@@ -166,28 +165,15 @@ class Classification(ImageTask):
         return logit_distance(self.network(inputs)["logits"].numpy(), outputs["logits"])
 
     @classmethod
-    def splits(cls, data: Path) -> list[str]:
-        return list(pipeline.find_splits(data))
-
-    @classmethod
-    def read(cls, data: Path, split: str | None) -> LabelledImages:
-        return pipeline.read_split(data, split)
-
-    @classmethod
-    def read_for_training(cls, data: Path, settings: ClassificationSettings) -> LabelledImages:
-        return cls.read(data, TRAIN)
+    def open_data(cls, data: Path, settings: ClassificationSettings) -> DataSet:
+        return pipeline.open_data(data)
 
     def align(self, examples: LabelledImages, label_map: LabelMap | None = None) -> LabelledImages:
         self.check_can_predict()
         indices = match_classes(
             examples.class_names, examples.location, self.labels, self.class_ids, label_map
         )
-        return dataclasses.replace(
-            examples,
-            class_names=self.labels,
-            class_ids=self.class_ids,
-            labels=np.asarray(indices)[examples.labels],
-        )
+        return examples.relabelled(indices, self.labels, self.class_ids)
 
     def dataset(
         self,
@@ -217,16 +203,15 @@ class Classification(ImageTask):
             return self.validation_batches(aligned, batch_size)
         augmentation = augmentation or Augmentation()
         return pipeline.training_batches(
-            aligned, self.preprocessing, augmentation, batch_size, seed, repeat=False
-        )
+            aligned, self.preprocessing, augmentation, batch_size, seed
+        ).one_pass()
 
     def training_batches(
         self, examples: LabelledImages, batch_size: int, settings: ClassificationSettings, seed: int
-    ) -> tuple[tf.data.Dataset, float]:
-        batches = pipeline.training_batches(
-            examples, self.preprocessing, settings.augmentation, batch_size, seed, repeat=True
+    ) -> PlannedBatches:
+        return pipeline.training_batches(
+            examples, self.preprocessing, settings.augmentation, batch_size, seed
         )
-        return batches, len(examples) / batch_size
 
     def validation_batches(self, examples: LabelledImages, batch_size: int) -> tf.data.Dataset:
         return pipeline.evaluation_batches(examples, self.preprocessing, batch_size)

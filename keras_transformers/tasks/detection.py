@@ -14,9 +14,10 @@ from keras_transformers.data import detection as pipeline
 from keras_transformers.data.box_augmentation import BoxAugmentation
 from keras_transformers.data.boxed_images import BoxedImages
 from keras_transformers.data.class_names import LabelMap, find_labels
+from keras_transformers.data.data_set import DataSet
 from keras_transformers.data.decoding import decode_image
+from keras_transformers.data.plans import PlannedBatches
 from keras_transformers.data.preprocessing import ImageScaling
-from keras_transformers.data.splits import TRAIN
 from keras_transformers.errors import UserError, listing
 from keras_transformers.losses.matching_loss import MatchingLoss, as_one_class
 from keras_transformers.models import ResNet
@@ -257,17 +258,15 @@ class Detection(ImageTask):
                 rows.append(self._last_layer(tuple(each[None] for each in padded)))
         return detections.distance(_named(tf.concat(rows, 0)), outputs, self.class_loss)
 
+    def served_gaps(self, expected: Arrays, found: Arrays) -> dict[str, float]:
+        boxes = {"boxes": detections.served_distance(expected, found)}
+        return super().served_gaps(expected, found) | boxes
+
     # Data
 
-    def splits(self, data: Path) -> list[str]:
-        return list(box_formats.find_splits(data))
-
-    def read(self, data: Path, split: str | None) -> BoxedImages:
-        return box_formats.read_split(data, split)
-
     @classmethod
-    def read_for_training(cls, data: Path, settings: DetectionSettings) -> BoxedImages:
-        return box_formats.read_split(data, TRAIN)
+    def open_data(cls, data: Path, settings: DetectionSettings) -> DataSet:
+        return box_formats.open_data(data)
 
     def dataset(
         self,
@@ -297,12 +296,12 @@ class Detection(ImageTask):
             batches = self.validation_batches(aligned, batch_size)
             return batches.map(lambda inputs, targets: (inputs, targets["objects"]))
         return pipeline.training_batches(
-            aligned, self.preprocessing, augmentation or BoxAugmentation(), batch_size, seed, False
-        )
+            aligned, self.preprocessing, augmentation or BoxAugmentation(), batch_size, seed
+        ).one_pass()
 
     def training_batches(
         self, examples: BoxedImages, batch_size: int, settings: DetectionSettings, seed: int
-    ) -> tuple[tf.data.Dataset, float]:
+    ) -> PlannedBatches:
         if crowded := sum(image.object_count > self._queries for image in examples.images):
             log.warning(
                 "%d image(s) have more objects than the model's %d queries can find.",
@@ -313,21 +312,14 @@ class Detection(ImageTask):
         side, augmentation = self.preprocessing.short_side, settings.augmentation
         scales = [max(x * side // (settings.short_side or side), 1) for x in augmentation.scales]
         augmentation = augmentation.model_copy(update={"scales": tuple(scales)})
-        batches = pipeline.training_batches(
-            examples, self.preprocessing, augmentation, batch_size, seed, repeat=True
+        return pipeline.training_batches(
+            examples, self.preprocessing, augmentation, batch_size, seed
         )
-        return batches, len(examples) / batch_size
 
     def validation_batches(self, examples: BoxedImages, batch_size: int) -> tf.data.Dataset:
         return pipeline.evaluation_batches(examples, self.preprocessing, batch_size)
 
     # Training
-
-    @classmethod
-    def from_preset(
-        cls, preset: str, options: dict[str, Any], examples: Any, settings: Any
-    ) -> Self:
-        return cls.on_backbone(None, preset, options, examples, settings)
 
     @classmethod
     def on_backbone(

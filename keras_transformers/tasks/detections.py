@@ -59,3 +59,20 @@ def distance(expected: Arrays, found: Arrays, class_loss: str) -> float:
     nearest = np.concatenate([gaps.min(axis=2), gaps.min(axis=1)])
     weights = np.concatenate([each.max(axis=-1) for each in scores]) + 1e-6
     return float((nearest * weights).sum() / weights.sum())
+
+
+def served_distance(expected: Arrays, found: Arrays) -> float:
+    """How far a served object is, at worst, from the nearest of its class among the others.
+
+    Rounding may swap objects whose scores are tied, and push either past the last place.
+    """
+    gaps = [0.0]
+    for at, count in enumerate(np.minimum(expected["count"], found["count"])):
+        side = expected["image_size"][at].max()
+        first, second = (
+            np.c_[x["scores"][at], x["class_ids"][at], x["boxes"][at] / side][:count]
+            for x in (expected, found)
+        )
+        nearest = np.abs(first[:, None] - second).max(axis=-1).min(axis=1, initial=1)
+        gaps += np.minimum(nearest, first[:, 0] - first[:, 0].min(initial=1)).tolist()
+    return float(np.max(gaps))

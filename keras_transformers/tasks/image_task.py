@@ -69,6 +69,12 @@ class ImageTask(Task):
             dict(zip(used, matches, strict=True)), self.labels, self.class_ids
         )
 
+    @classmethod
+    def from_preset(
+        cls, preset: str, options: dict[str, Any], examples: Any, settings: Any
+    ) -> Self:
+        return cls.on_backbone(None, preset, options, examples, settings)
+
     def _for_dataset(
         self,
         data: str | Path,
@@ -81,7 +87,7 @@ class ImageTask(Task):
         """The aligned examples and the seed that the arguments of `dataset` ask for."""
         if augmentation is not None and not training:
             raise UserError("`augmentation` applies only with `training=True`.")
-        examples = self.read(user_path(data), split or (TRAIN if training else None))
+        examples = self.open(user_path(data)).read(split or (TRAIN if training else None))
         return self.align(examples, label_map), random.randrange(2**30) if seed is None else seed
 
     def _trial_outputs(self, size: tuple[int, int]) -> Any:

@@ -8,13 +8,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_transformers.data import mask_folders
+from keras_transformers.data import mask_reading
 from keras_transformers.data import segmentation as pipeline
 from keras_transformers.data.class_names import LabelMap
+from keras_transformers.data.data_set import DataSet
 from keras_transformers.data.decoding import decode_image
 from keras_transformers.data.mask_augmentation import MaskAugmentation
-from keras_transformers.data.masked_images import MaskedImages, read_split
-from keras_transformers.data.splits import TRAIN
+from keras_transformers.data.masked_images import MaskedImages
+from keras_transformers.data.plans import PlannedBatches
 from keras_transformers.data.windows import Windows, padded_to
 from keras_transformers.errors import UserError, listing
 from keras_transformers.layers.base import as_pair, given
@@ -226,15 +227,9 @@ class Segmentation(ImageTask):
 
     # Data
 
-    def splits(self, data: Path) -> list[str]:
-        return list(mask_folders.find(data).splits)
-
-    def read(self, data: Path, split: str | None) -> MaskedImages:
-        return read_split(data, split, self.ignore)
-
     @classmethod
-    def read_for_training(cls, data: Path, settings: SegmentationSettings) -> MaskedImages:
-        return read_split(data, TRAIN, settings.ignore)
+    def open_data(cls, data: Path, settings: SegmentationSettings) -> DataSet:
+        return mask_reading.open_data(data, settings.ignore)
 
     def dataset(
         self,
@@ -264,27 +259,20 @@ class Segmentation(ImageTask):
             return pipeline.window_batches(examples, self.preprocessing, batch_size)
         augmentation = augmentation or MaskAugmentation()
         return pipeline.training_batches(
-            examples, self.preprocessing, augmentation, batch_size, seed, repeat=False
-        )
+            examples, self.preprocessing, augmentation, batch_size, seed
+        ).one_pass()
 
     def training_batches(
         self, examples: MaskedImages, batch_size: int, settings: SegmentationSettings, seed: int
-    ) -> tuple[tf.data.Dataset, float]:
-        batches = pipeline.training_batches(
-            examples, self.preprocessing, settings.augmentation, batch_size, seed, repeat=True
+    ) -> PlannedBatches:
+        return pipeline.training_batches(
+            examples, self.preprocessing, settings.augmentation, batch_size, seed
         )
-        return batches, len(examples) / batch_size
 
     def validation_batches(self, examples: MaskedImages, batch_size: int) -> tf.data.Dataset:
         return pipeline.whole_images(examples, self.preprocessing)
 
     # Training
-
-    @classmethod
-    def from_preset(
-        cls, preset: str, options: dict[str, Any], examples: Any, settings: Any
-    ) -> Self:
-        return cls.on_backbone(None, preset, options, examples, settings)
 
     @classmethod
     def on_backbone(

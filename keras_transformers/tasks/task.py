@@ -11,7 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformers.data.class_names import LabelMap
+from keras_transformers.data.data_set import DataSet, Examples
 from keras_transformers.data.inputs import Input
+from keras_transformers.data.plans import PlannedBatches
 from keras_transformers.errors import UserError, listing
 from keras_transformers.schema import Settings
 
@@ -19,21 +21,6 @@ Tensors: TypeAlias = dict[str, tf.Tensor]
 Arrays: TypeAlias = dict[str, np.ndarray]
 
 LITERT_SIGNATURE = "serving_default"
-
-
-class Examples(Protocol):
-    """One split of a data set."""
-
-    def __len__(self) -> int: ...
-
-    def example_names(self) -> list[str]: ...
-
-    def only(self, names: Sequence[str]) -> Self: ...
-
-    def hold_out(self, share: float, seed: int) -> tuple[Self, Self]: ...
-
-    def stream(self, shuffle_seed: int | None = None) -> tf.data.Dataset:
-        """One pass over (name, raw input, target)."""
 
 
 class Metric(Protocol):
@@ -231,32 +218,26 @@ class Task(abc.ABC):
         """How far an export's `outputs` are from this model's. 1 is as good as unrelated."""
 
     def served_gaps(self, expected: Arrays, found: Arrays) -> dict[str, float]:
-        """How far each served output is from the expected one, from 0 to 1.
+        """How far each served number is from the expected one in its place.
 
-        Rounding may reorder a ranking, so labels are not compared, and numbers only sorted.
+        Rounding may swap the entries of a ranking that are tied, so labels are not compared.
         """
         return {
-            name: float(
-                np.abs(np.sort(x, None) - np.sort(found[name], None)).max()
-                / np.abs(x).max(initial=1)
-            )
+            name: float(np.abs(x - found[name]).max() / np.abs(x).max(initial=1))
             for name, x in expected.items()
             if x.dtype.kind == "f"
         }
 
     # Data and training
 
-    @abc.abstractmethod
-    def splits(self, data: Path) -> list[str]: ...
-
-    @abc.abstractmethod
-    def read(self, data: Path, split: str | None) -> Examples:
-        """A split as it is on disk. None means the split to evaluate on."""
-
     @classmethod
     @abc.abstractmethod
-    def read_for_training(cls, data: Path, settings: Any) -> Examples:
-        """The training split, before there is a model."""
+    def open_data(cls, data: Path, settings: Any) -> DataSet:
+        """A data set as it is on disk, read as a recipe's `data` section says."""
+
+    def open(self, data: Path) -> DataSet:
+        """The same, read as this model needs it."""
+        return self.open_data(data, self.completed(self.settings_type()))
 
     def completed(self, settings: Any) -> Any:
         """A recipe's `data` section, with what it leaves open taken from this starting model."""
@@ -279,7 +260,12 @@ class Task(abc.ABC):
 
     @classmethod
     def on_backbone(
-        cls, backbone: "Task", preset: str, options: dict[str, Any], examples: Any, settings: Any
+        cls,
+        backbone: "Task | None",
+        preset: str,
+        options: dict[str, Any],
+        examples: Any,
+        settings: Any,
     ) -> Self:
         """As `from_preset`, around the trained model of another task."""
         raise UserError(f"model.backbone does not apply to {cls.kind}.")
@@ -291,8 +277,8 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def training_batches(
         self, examples: Any, batch_size: int, settings: Any, seed: int
-    ) -> tuple[tf.data.Dataset, float]:
-        """Endless shuffled (model input, targets), and the number of them in one pass."""
+    ) -> PlannedBatches:
+        """Shuffled (model input, targets)."""
 
     @abc.abstractmethod
     def validation_batches(self, examples: Any, batch_size: int) -> tf.data.Dataset:

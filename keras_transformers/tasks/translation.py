@@ -14,14 +14,17 @@ import tensorflow as tf
 
 from keras_transformers.data import parallel_text
 from keras_transformers.data.class_names import LabelMap
+from keras_transformers.data.data_set import DataSet
 from keras_transformers.data.inputs import Input
 from keras_transformers.data.parallel_text import ParallelText
+from keras_transformers.data.plans import PlannedBatches
 from keras_transformers.data.splits import TRAIN
 from keras_transformers.data.text_inputs import sample_sentences, text_inputs
 from keras_transformers.data.translation import TextEncoding, TokenBatches, shifted_right
 from keras_transformers.data.vocabulary import SpecialIds, Vocabulary
 from keras_transformers.errors import UserError
 from keras_transformers.layers.base import given
+from keras_transformers.limits import LONGEST_LINE
 from keras_transformers.losses import TokenCrossEntropy
 from keras_transformers.models import BeamSearch, Ensemble
 from keras_transformers.quiet import log
@@ -243,10 +246,15 @@ class Translation(Task):
 
     def preprocess(self, raw: tf.Tensor) -> Tensors:
         """Sentences, (batch,) -> padded `source_ids`, (batch, length)."""
-        ids, counts = self.encoding.encode(raw)
-        fits = tf.reduce_all(counts <= self.decoding.max_length)
-        with tf.control_dependencies([tf.Assert(fits, [f"An input {self.unreadable}"])]):
-            return {"source_ids": ids[:, : self.decoding.max_length]}
+
+        def within(sizes: tf.Tensor, limit: int) -> Any:
+            fits = tf.Assert(tf.reduce_all(sizes <= limit), [f"An input {self.unreadable}"])
+            return tf.control_dependencies([fits])
+
+        with within(tf.strings.length(raw), LONGEST_LINE):
+            ids, counts = self.encoding.encode(tf.identity(raw))
+        with within(counts, self.decoding.max_length):
+            return {"source_ids": tf.identity(ids)}
 
     def network(self, inputs: Tensors) -> Tensors:
         """`source_ids` -> `target_ids`, (batch, n_best, room), their `lengths` and `scores`."""
@@ -285,9 +293,14 @@ class Translation(Task):
 
     def command_line_inputs(self, names: Sequence[str], texts: Sequence[str]) -> list[Any]:
         for name in names:
-            if name != "-" and not os.path.exists(os.path.expanduser(name)):  # noqa: PTH110, PTH111
+            try:
+                is_there = name == "-" or user_path(name).exists()
+            except OSError:
+                # A sentence may be too long for a file's name.
+                is_there = False
+            if not is_there:
                 raise UserError(f"{name} does not exist. Give a sentence itself with --text.")
-        files = [sys.stdin.buffer if name == "-" else Path(name) for name in names]
+        files = [sys.stdin.buffer if name == "-" else user_path(name) for name in names]
         return [*files, *(io.BytesIO(os.fsencode(text) or b"\n") for text in texts)]
 
     def serving_batches(self, raw: Sequence[bytes]) -> Iterator[list[int]]:
@@ -342,15 +355,9 @@ class Translation(Task):
 
     # Data and training
 
-    def splits(self, data: Path) -> list[str]:
-        return parallel_text.split_names(data, self.direction.source, self.direction.target)
-
-    def read(self, data: Path, split: str | None) -> ParallelText:
-        return parallel_text.read_split(data, split, self.direction.source, self.direction.target)
-
     @classmethod
-    def read_for_training(cls, data: Path, settings: TranslationSettings) -> ParallelText:
-        return parallel_text.read_split(data, TRAIN, settings.source, settings.target)
+    def open_data(cls, data: Path, settings: TranslationSettings) -> DataSet:
+        return parallel_text.open_data(data, settings.source, settings.target)
 
     def completed(self, settings: TranslationSettings) -> TranslationSettings:
         directions = languages.matching(self.directions, settings.source, settings.target)
@@ -383,17 +390,18 @@ class Translation(Task):
             batch_size: Tokens on each side of a batch, padding included.
             training: Shuffle by `seed`, differently in each pass.
         """
-        examples = self.read(user_path(data), split or (TRAIN if training else None))
-        return TokenBatches(examples, self.encoding, batch_size).dataset(seed if training else None)
+        encoding = self.encoding
+        examples = self.open(user_path(data)).read(split or (TRAIN if training else None))
+        batches = TokenBatches(examples, encoding, batch_size)
+        return batches.planned(seed if training else None).one_pass()
 
     def training_batches(
         self, examples: ParallelText, batch_size: int, settings: TranslationSettings, seed: int
-    ) -> tuple[tf.data.Dataset, float]:
-        batches = TokenBatches(examples, self.encoding, batch_size)
-        return batches.dataset(seed, repeat=True), len(batches)
+    ) -> PlannedBatches:
+        return TokenBatches(examples, self.encoding, batch_size).planned(seed)
 
     def validation_batches(self, examples: ParallelText, batch_size: int) -> tf.data.Dataset:
-        return TokenBatches(examples, self.encoding, batch_size).dataset(None)
+        return TokenBatches(examples, self.encoding, batch_size).planned(None).one_pass()
 
     @classmethod
     def from_preset(

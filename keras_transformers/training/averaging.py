@@ -1,37 +1,41 @@
 """Checkpoint averaging: section 6.1 of "Attention Is All You Need"."""
 
-from typing import Any
+import dataclasses
 
 import keras
 import numpy as np
 
 from keras_transformers.quiet import log
 from keras_transformers.training.recipe import TrainingSettings
-from keras_transformers.training.schedule import Schedule
 
 
-class Averaging(keras.callbacks.Callback):
+@dataclasses.dataclass
+class Means:
+    """The mean of each weight at `taken` points, and the progress at which the others are `due`."""
+
+    due: list[float]
+    taken: int = 0
+    weights: list[np.ndarray] = dataclasses.field(default_factory=list)
+
+
+class Averaging:
     """After the last step, gives the model the mean of its weights at points near the end."""
 
-    def __init__(self, schedule: Schedule, settings: TrainingSettings) -> None:
-        super().__init__()
-        self._schedule = schedule
+    def __init__(self, model: keras.Model, settings: TrainingSettings) -> None:
+        self._weights = model.trainable_weights
         count, share = settings.average_checkpoints, settings.average_share
-        self._due = list(np.linspace(1 - share, 1, count)) if count > 1 else []
-        self._means: list[np.ndarray] = []
-        self._taken = 0
+        self.means = Means(np.linspace(1 - share, 1, count).tolist() if count > 1 else [])
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        progress = self._schedule.progress
-        if not self._due or progress < self._due[0] - 1e-9:
+    def after_step(self, progress: float) -> None:
+        means = self.means
+        if not means.due or progress < means.due[0] - 1e-9:
             return
-        self._due = [point for point in self._due if point - 1e-9 > progress]
-        self._taken += 1
-        weights = self.model.trainable_weights
-        self._means = self._means or [np.zeros(weight.shape, "float32") for weight in weights]
-        for mean, weight in zip(self._means, weights, strict=True):
-            mean += (weight.numpy() - mean) / self._taken
-        if not self._due:
-            for mean, weight in zip(self._means, weights, strict=True):
+        means.due = [point for point in means.due if point - 1e-9 > progress]
+        means.taken += 1
+        means.weights = means.weights or [np.zeros(x.shape, "float32") for x in self._weights]
+        for mean, weight in zip(means.weights, self._weights, strict=True):
+            mean += (weight.numpy() - mean) / means.taken
+        if not means.due:
+            for mean, weight in zip(means.weights, self._weights, strict=True):
                 weight.assign(mean)
-            log.info("Averaged %d checkpoints.", self._taken)
+            log.info("Averaged %d checkpoints.", means.taken)

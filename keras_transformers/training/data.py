@@ -1,46 +1,81 @@
 """Finds what a run trains on and validates on."""
 
 import dataclasses
-from pathlib import Path
+import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from keras_transformers.data.splits import VALIDATION, find_split
+from keras_transformers.data.data_set import DataSet, Examples
+from keras_transformers.data.splits import TRAIN, VALIDATION
 from keras_transformers.data.tuning import untuned
 from keras_transformers.errors import UserError
 from keras_transformers.quiet import log
-from keras_transformers.tasks.task import Examples, Task
+from keras_transformers.tasks.task import Task
+from keras_transformers.training.gradients import accumulation_steps
 from keras_transformers.training.held_out import HeldOut, record
+from keras_transformers.training.parts import part_of
 from keras_transformers.training.recipe import Recipe
+from keras_transformers.training.workers import Workers
 
 
 @dataclasses.dataclass(frozen=True)
 class RunData:
-    """Endless training batches; validation batches, if any; and the examples held out for them."""
+    """What a run reads.
 
-    training: tf.data.Dataset
+    Attributes:
+        training: (first step, worker, workers) -> that worker's share of each batch, without end.
+        digests: Tell these examples from others.
+        held_out: The examples that were taken out of the training split, to validate on.
+    """
+
+    training: Callable[[int, int, int], tf.data.Dataset]
     validation: tf.data.Dataset | None
     total_steps: int
+    digests: list[int]
     held_out: HeldOut = dataclasses.field(default_factory=dict)
 
+    def distributed(self, step: int, workers: Workers) -> tf.distribute.DistributedDataset:
+        """The batches from `step` on. tf.distribute gives each replica the next element."""
+        batches, count = self.training(step, workers.index, workers.count), workers.local_replicas
 
-def from_files(task: Task, recipe: Recipe, data: Path, examples: Examples) -> RunData:
-    """`examples` is the training split of `data`."""
-    settings, held_out = recipe.training, {}
-    if find_split(VALIDATION, task.splits(data)) is not None:
-        validation = task.read(data, VALIDATION)
+        def parts(*batch: Any) -> tf.data.Dataset:
+            return tf.data.Dataset.range(count).map(functools.partial(part_of, batch, parts=count))
+
+        shared_out = (batches.flat_map(parts) if count > 1 else batches).prefetch(2 * count)
+        return workers.strategy.distribute_datasets_from_function(lambda _: shared_out)
+
+
+def read_splits(data: DataSet, skip_bad: bool) -> list[Examples]:
+    """The training split, and the validation split if there is one, checked together."""
+    wanted = [TRAIN, VALIDATION] if data.has(VALIDATION) else [TRAIN]
+    with data.problems.explaining():
+        names = [*map(data.choose, wanted)]
+    return data.read_checked(names, skip_bad)
+
+
+def from_files(task: Task, recipe: Recipe, splits: list[Examples], workers: Workers) -> RunData:
+    settings, held_out, digests = recipe.training, {}, [split.digest() for split in splits]
+    if len(splits) == 2:
+        examples, validation = splits
     else:
-        examples, validation = examples.hold_out(settings.validation_share, settings.seed)
+        examples, validation = splits[0].hold_out(settings.validation_share, settings.seed)
         held_out = record(validation)
-        log.info("%s has no validation split, so %d examples are held out.", data, len(held_out))
+        log.info("There is no validation split, so %d examples are held out.", len(held_out))
     log.info("Training on %d examples and validating on %d.", len(examples), len(validation))
     size = settings.batch_size
-    training, per_pass = task.training_batches(
-        task.align(examples), size, recipe.data, settings.seed
+    planned = task.training_batches(task.align(examples), size, recipe.data, settings.seed)
+    # As much as a worker's devices hold at once in training.
+    size = math.ceil(size / workers.count / accumulation_steps(settings, workers.replicas))
+    return RunData(
+        lambda *share: untuned(planned.endless(*share)),
+        untuned(task.validation_batches(task.align(validation), size)),
+        settings.total_steps(planned.per_pass),
+        digests,
+        held_out,
     )
-    validation_batches = untuned(task.validation_batches(task.align(validation), size))
-    return RunData(training, validation_batches, settings.total_steps(per_pass), held_out)
 
 
 def from_datasets(
@@ -64,7 +99,11 @@ def from_datasets(
         count = int(training.reduce(0, lambda seen, _: seen + 1))
     if settings.steps is None and count == tf.data.INFINITE_CARDINALITY and not timed:
         raise UserError("`data` repeats for ever, so give `minutes` or the setting training.steps.")
-    return RunData(training.repeat(), validation, settings.total_steps(max(count, 0)))
+
+    def share(step: int, worker: int, workers: int) -> tf.data.Dataset:
+        return training.repeat().skip(step).map(lambda *batch: part_of(batch, worker, workers))
+
+    return RunData(share, validation, settings.total_steps(max(count, 0)), [count])
 
 
 def _check_batches(name: str, dataset: Any, task: Task) -> None:

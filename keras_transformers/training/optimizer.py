@@ -57,6 +57,11 @@ class GroupedOptimizer:
             for scale, members in groups.items()
         ]
 
+    @property
+    def state(self) -> list[keras.Variable]:
+        """The moments and step counts."""
+        return [variable for *_, optimizer in self._groups for variable in optimizer.variables]
+
     def rate(self, peak: float, factor: float) -> float:
         """At a factor of 0, all groups meet at the same least rate, as in SETR's schedule."""
         least = min(self._least_rate, peak)

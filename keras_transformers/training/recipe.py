@@ -20,9 +20,10 @@ from pydantic import (
 
 from keras_transformers.errors import UserError, suggestion
 from keras_transformers.schema import Settings
-from keras_transformers.storage import FORMAT_VERSIONS, check_version, read_text, user_path
+from keras_transformers.storage import read_text, user_path
 from keras_transformers.strict_yaml import parse_yaml
 from keras_transformers.tasks import TASKS
+from keras_transformers.versions import FORMAT_VERSIONS, check_version
 
 
 def _compiles(pattern: str) -> str:
@@ -35,6 +36,9 @@ def _compiles(pattern: str) -> str:
 
 PathPattern = Annotated[str, AfterValidator(_compiles)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+# These change how a step is computed, and not what it is. A run may resume with others.
+FREE_KEYS = {"accumulation", "recompute", "xla", "checkpoint_minutes"}
 
 
 class ModelSettings(Settings):
@@ -61,7 +65,10 @@ class TrainingSettings(Settings):
     validation_share: float = Field(default=0.1, gt=0, lt=1)
     average_checkpoints: PositiveInt = 1
     average_share: Fraction = 0.1
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    accumulation: PositiveInt = 1
+    recompute: bool = False
+    checkpoint_minutes: NonNegativeFloat | None = None
     xla: bool = False
     seed: int = Field(default=0, ge=0, lt=2**30)
 
@@ -108,6 +115,20 @@ class Recipe(Settings):
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
+    def changes_to(self, other: Self) -> list[str]:
+        """What makes `other` another experiment, in words."""
+        fixed = {"format_version": True, "training": FREE_KEYS}
+        old, new = (_by_dotted_key(x.model_dump(mode="json", exclude=fixed)) for x in (self, other))  # type: ignore[arg-type]
+        keys = [key for key in old | new if old.get(key) != new.get(key)]
+        return [f"{key} was {old.get(key)}, not {new.get(key)}" for key in keys]
+
+
+def _by_dotted_key(values: Any, prefix: str = "") -> dict[str, Any]:
+    if not isinstance(values, dict):
+        return {prefix[:-1]: values}
+    parts = (_by_dotted_key(value, f"{prefix}{key}.") for key, value in values.items())
+    return {key: value for part in parts for key, value in part.items()}
+
 
 def shipped_recipes() -> dict[str, Path]:
     """Each recipe's name, such as `classification/vit_finetune`, and its file."""
@@ -123,12 +144,15 @@ def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) 
         raise UserError(f"{recipe} must hold keys and values, such as `task: classification`.")
     for key, value in (overrides or {}).items():
         _override(values, key, value)
-
     check_version("recipe", values.get("format_version", 1), recipe)
-    parsed = Recipe.parse(values, recipe)
+    return parse_recipe(values, recipe)
+
+
+def parse_recipe(values: Any, source: object) -> Recipe:
+    parsed = Recipe.parse(values, source)
     if parsed.task not in TASKS:
-        raise UserError(f"{recipe}: no task {parsed.task!r}. {suggestion(parsed.task, TASKS)}")
-    data = TASKS[parsed.task].settings_type.parse(parsed.data or {}, recipe, ("data",))
+        raise UserError(f"{source}: no task {parsed.task!r}. {suggestion(parsed.task, TASKS)}")
+    data = TASKS[parsed.task].settings_type.parse(parsed.data or {}, source, ("data",))
     return parsed.model_copy(update={"data": data})
 
 

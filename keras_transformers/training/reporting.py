@@ -1,7 +1,8 @@
-"""Callbacks that report on a run: on the terminal, to TensorBoard and to a history file."""
+"""Callbacks that report on a run: on the terminal and to TensorBoard."""
 
+import contextlib
 import datetime
-import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import rich.console
 import rich.progress
 import tensorflow as tf
 
+from keras_transformers.errors import UserError
 from keras_transformers.quiet import log
 from keras_transformers.training.schedule import Schedule
 
@@ -42,34 +44,44 @@ class ProgressBar(keras.callbacks.Callback):
         self._bar.stop()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        schedule = self._schedule
+        schedule, at = self._schedule, self._schedule.position
         left = schedule.seconds_left
         eta = "?" if left is None else datetime.timedelta(seconds=round(left))
-        text = f"{schedule.progress:4.0%}  step {schedule.step}  loss {logs['loss']:.3f}  ETA {eta}"
-        self._bar.update(self._row, completed=schedule.progress, description=text)
+        text = f"{at.progress:4.0%}  step {at.step}  loss {logs['loss']:.3f}  ETA {eta}"
+        self._bar.update(self._row, completed=at.progress, description=text)
         if self._bar.disable and schedule.seconds >= self._next_line:
             self._next_line = schedule.seconds + SECONDS_BETWEEN_LINES
             log.info(text)
 
     def on_test_begin(self, logs: Any = None) -> None:
-        self._bar.update(self._row, description=f"{self._schedule.progress:4.0%}  validating")
+        self._bar.update(
+            self._row, description=f"{self._schedule.position.progress:4.0%}  validating"
+        )
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         scores = "  ".join(f"{name} {value:.4f}" for name, value in logs.items())
-        log.info("After step %d: %s", self._schedule.step, scores)
+        log.info("After step %d: %s", self._schedule.position.step, scores)
 
 
-class History(keras.callbacks.Callback):
-    """Writes every step to TensorBoard, and every validation there and to a JSON Lines file."""
+class Curves(keras.callbacks.Callback):
+    """Writes every step and every validation to TensorBoard."""
 
-    def __init__(self, schedule: Schedule, history_file: Path, tensorboard_folder: Path) -> None:
+    def __init__(self, schedule: Schedule, folder: Path) -> None:
         super().__init__()
-        self._schedule = schedule
-        self._history_file = history_file
-        self._writer = tf.summary.create_file_writer(str(tensorboard_folder))
+        self._position, self._folder = schedule.position, folder
+        with self._writing():
+            self._writer = tf.summary.create_file_writer(str(folder))
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.OpError as error:
+            cause = error.message.rpartition("}} ")[2].splitlines()[0].rpartition("; ")[2]
+            raise UserError(f"Cannot write into {self._folder}: {cause}") from error
 
     def _scalars(self, group: str, logs: dict[str, float]) -> None:
-        with self._writer.as_default(step=self._schedule.step):
+        with self._writing(), self._writer.as_default(step=self._position.step):
             for name, value in logs.items():
                 tf.summary.scalar(f"{group}/{name}", value)
 
@@ -79,11 +91,6 @@ class History(keras.callbacks.Callback):
     def on_test_end(self, logs: Any = None) -> None:
         self._scalars("validation", logs)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._writer.flush()
-        record = {"step": self._schedule.step, "seconds": round(self._schedule.seconds, 1), **logs}
-        with self._history_file.open("a", encoding="utf-8") as history:
-            print(json.dumps(record), file=history)
-
     def on_train_end(self, logs: Any = None) -> None:
-        self._writer.close()
+        with self._writing():
+            self._writer.close()

@@ -6,21 +6,29 @@ from collections.abc import Iterator, Sequence
 import keras
 import tensorflow as tf
 
-from keras_transformers.data.decoding import named_file_message
+from keras_transformers.data.graph_errors import file_errors_explained
 from keras_transformers.errors import UserError
 from keras_transformers.quiet import log
 from keras_transformers.runtimes.stored_models import model_config, model_from_config
 from keras_transformers.tasks import Task
 from keras_transformers.training.averaging import Averaging
+from keras_transformers.training.checkpoints import Checkpoints
 from keras_transformers.training.data import RunData
+from keras_transformers.training.interrupts import Interrupted, Interrupts
 from keras_transformers.training.recipe import Recipe
-from keras_transformers.training.reporting import History, ProgressBar
-from keras_transformers.training.run_folder import Checkpoints, RunFolder
+from keras_transformers.training.reporting import Curves, ProgressBar
+from keras_transformers.training.run_folder import RunFolder
 from keras_transformers.training.schedule import Schedule
 from keras_transformers.training.steps import Steps
-from keras_transformers.training.trainer import run_loop
+from keras_transformers.training.trainer import Period, Trainer
+from keras_transformers.training.validation import Validation
+from keras_transformers.training.workers import Workers
 
 RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
+LOST_WORKER = (
+    *(tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError),
+    *(tf.errors.DeadlineExceededError, tf.errors.InternalError),
+)
 
 
 def run(
@@ -30,38 +38,73 @@ def run(
     folder: RunFolder,
     minutes: float | None,
     callbacks: Sequence[keras.callbacks.Callback],
-    strategy: tf.distribute.Strategy,
+    workers: Workers,
 ) -> None:
-    """Trains `task.model` in place, and leaves it with the weights of the best checkpoint."""
+    """Trains `task.model` in place, or goes on doing so, and leaves it at the best checkpoint."""
     if any(isinstance(callback, RATE_CALLBACKS) for callback in callbacks):
         raise UserError("The recipe's `schedule` sets the learning rate; a callback cannot.")
-    replicas = strategy.num_replicas_in_sync
-    if replicas > 1 and len(strategy.extended.worker_devices) < replicas:
-        raise UserError("Training runs on the devices of one machine, not on several workers.")
     _check_can_be_stored(task.model, folder)
-    batches = _distributed(data.training, strategy)
-    validation = None if data.validation is None else _distributed(data.validation, strategy)
-    steps = Steps(task, recipe, strategy, batches.element_spec)
+    with workers.together():
+        if workers.is_chief and not folder.has_checkpoint():
+            folder.create(task, recipe, minutes, data)
+    with workers.together():
+        folder.check_same_run(task, recipe, minutes, data)
+    if folder.is_finished():
+        log.info("%s holds this very run, which has finished.", folder.path)
+    else:
+        _train(task, recipe, data, folder, minutes, callbacks, workers)
+    with workers.together():
+        if workers.is_chief:
+            folder.finish()
+    folder.load_best_weights(task.model)
+
+
+def _train(
+    task: Task,
+    recipe: Recipe,
+    data: RunData,
+    folder: RunFolder,
+    minutes: float | None,
+    callbacks: Sequence[keras.callbacks.Callback],
+    workers: Workers,
+) -> None:
+    model, settings = task.model, recipe.training
     schedule = Schedule(recipe.schedule, data.total_steps, minutes)
+    steps = Steps(task, recipe, workers, data.distributed(0, workers).element_spec)
+    precision = steps.gradients.precision
+    validation = None
+    if data.validation is not None:
+        validation = Validation(task, recipe.data, workers, precision, data.validation)
+    averaging, period = Averaging(model, settings), Period(end=1 / settings.validations)
+    records = {
+        "position": schedule.position,
+        "period": period,
+        "loss_scale": steps.loss_scale,
+        "averaging": averaging.means,
+    }
+    checkpoints = Checkpoints(
+        folder, model, steps.optimizer.state, records, settings.checkpoint_minutes
+    )
     length = f"{data.total_steps} steps" if minutes is None else f"{minutes:g} minutes"
-    log.info("Running for %s in %s, into %s.", length, steps.precision, folder.path)
+    replicas = f" on {workers.replicas} replicas" * (workers.replicas > 1)
+    log.info("Running for %s in %s%s, into %s.", length, precision, replicas, folder.path)
+    if checkpoints.restore():
+        log.info("Resuming after step %d.", schedule.position.step)
 
-    folder.create(task, recipe, minutes, data.held_out)
-    checkpoints = Checkpoints(folder, task.main_score)
-    history = History(schedule, folder.history, folder.tensorboard)
-    with ProgressBar(schedule) as bar, _saved_when_cut_short(checkpoints):
-        hooks = [Averaging(schedule, recipe.training), checkpoints, bar, history, *callbacks]
-        periods = recipe.training.validations
-        run_loop(task.model, steps, schedule, iter(batches), validation, periods, hooks)
-    task.model.load_weights(folder.best)
-
-
-def _distributed(
-    dataset: tf.data.Dataset, strategy: tf.distribute.Strategy
-) -> tf.distribute.DistributedDataset:
-    options = tf.data.Options()
-    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
-    return strategy.experimental_distribute_dataset(dataset.with_options(options))
+    with ProgressBar(schedule) as bar, Interrupts() as interrupts:
+        curves = [Curves(schedule, folder.tensorboard)] if workers.is_chief else []
+        hooks = keras.callbacks.CallbackList(
+            [bar, *curves, *callbacks],
+            model=model,
+            epochs=settings.validations,
+            verbose=0,
+            steps=None,
+        )
+        trainer = Trainer(
+            *(model, steps, validation, task.main_score, schedule, averaging, period),
+            *(settings.validations, checkpoints, workers, hooks, interrupts),
+        )
+        trainer.run(iter(data.distributed(schedule.position.step, workers)))
 
 
 def _check_can_be_stored(model: keras.Model, folder: RunFolder) -> None:
@@ -75,11 +118,23 @@ def _check_can_be_stored(model: keras.Model, folder: RunFolder) -> None:
 
 
 @contextlib.contextmanager
-def _saved_when_cut_short(checkpoints: Checkpoints) -> Iterator[None]:
+def stops_explained(folder: RunFolder, workers: Workers) -> Iterator[None]:
+    """Surrounds a whole run, so that its folder is free again before a signal ends the program."""
     try:
-        yield
-    except (KeyboardInterrupt, tf.errors.OpError) as error:
-        checkpoints.save_last()
-        if isinstance(error, tf.errors.OpError) and (message := named_file_message(error)):
-            raise UserError(message) from None
-        raise
+        with file_errors_explained():
+            yield
+    except Interrupted as interruption:
+        log.info("To go on, run the same command with --out %s.", folder.path)
+        interruption.deliver()
+    except tf.errors.ResourceExhaustedError as error:
+        raise UserError(
+            "The device has run out of memory. To keep the batch size, raise training.accumulation "
+            "or set training.recompute=true; a run may resume with those changed."
+        ) from error
+    except LOST_WORKER as error:
+        if workers.count == 1:
+            raise
+        raise UserError(
+            "Contact with another worker was lost. Start them all again, and the run resumes. "
+            f"TensorFlow says: {error.message.rpartition('}} ')[2].splitlines()[0]}"
+        ) from error

@@ -1,28 +1,33 @@
 """The folder that a run writes and that `load` reads. docs/formats.md describes it."""
 
-import math
-import time
+import contextlib
+import json
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from keras_transformers import tasks
+from keras_transformers.data.folders import children
 from keras_transformers.errors import UserError
 from keras_transformers.runtimes.stored_models import rebuilding
 from keras_transformers.storage import (
+    local_copy,
     read_bytes,
     read_json,
-    staged,
+    remove_dead_drafts,
     versioned_json,
     write_bytes,
     write_text,
+    writing,
 )
+from keras_transformers.training.data import RunData
+from keras_transformers.training.folder_lock import locked
 from keras_transformers.training.held_out import HeldOut
-from keras_transformers.training.recipe import Recipe
-
-SECONDS_BETWEEN_CHECKPOINTS = 600
+from keras_transformers.training.recipe import Recipe, parse_recipe
+from keras_transformers.training.workers import Workers
 
 
 class RunFolder:
@@ -31,86 +36,122 @@ class RunFolder:
         self.description = path / "run.json"
         self.best = path / "best.keras"
         self.last = path / "last.keras"
+        self.state = path / "resume.npz"
         self.history = path / "history.jsonl"
         self.tensorboard = path / "tensorboard"
 
     def exists(self) -> bool:
         return self.description.is_file()
 
-    def check_free(self) -> None:
-        """A run may use a new or empty folder, or that of a run that saved nothing."""
-        if self.best.exists() or self.last.exists():
-            raise UserError(
-                f"{self.path} already holds a trained run. Choose another --out; to go on from "
-                f"its weights, add --from {self.path}."
-            )
-        if self.path.is_file() or (not self.exists() and any(self.path.glob("[!.]*"))):
-            raise UserError(f"{self.path} is not an empty folder. Choose another --out.")
+    def _stored(self) -> dict[str, Any]:
+        return read_json(self.description, "run folder") if self.exists() else {}
+
+    def has_checkpoint(self) -> bool:
+        return any(path.exists() for path in (self.best, self.last, self.state))
+
+    def is_finished(self) -> bool:
+        # A run that does not say could not be resumed.
+        return self.has_checkpoint() and self._stored().get("is_finished", True)
+
+    @contextlib.contextmanager
+    def claimed(self, workers: Workers, can_repeat: bool) -> Iterator[None]:
+        """With `can_repeat`, a finished run may turn out to be the one that is asked for."""
+        with contextlib.ExitStack() as stack:
+            with workers.together():
+                if self.is_finished() and not (can_repeat and "recipe" in self._stored()):
+                    raise self._taken("a trained run")
+                is_foreign = self.path.exists() and not self.exists()
+                if is_foreign and (self.path.is_file() or children(self.path)):
+                    raise UserError(f"{self.path} is not an empty folder. Choose another --out.")
+                if workers.is_chief:
+                    stack.enter_context(locked(self.path))
+                    remove_dead_drafts(self.path)
+            yield
+
+    def _taken(self, by: str) -> UserError:
+        return UserError(
+            f"{self.path} already holds {by}. Choose another --out; to start from its weights, "
+            f"add --from {self.path}."
+        )
 
     def create(
-        self, task: tasks.Task, recipe: Recipe, minutes: float | None, held_out: HeldOut
+        self, task: tasks.Task, recipe: Recipe, minutes: float | None, data: RunData
     ) -> None:
-        description = {
-            "task": tasks.stored_description(task),
-            "minutes": minutes,
-            "held_out": held_out,
-        }
-        write_text(self.description, versioned_json("run folder", description))
+        self._describe(_description(task, recipe, minutes, data) | {"is_finished": False})
         write_text(self.path / "recipe.yaml", recipe.to_yaml())
         for name, content in task.files().items():
             write_bytes(self.path / name, content)
         # Left by a run that saved nothing; its curves would mix with the new ones.
-        for events in self.tensorboard.glob("events.out.tfevents.*"):
-            events.unlink()
+        with writing(self.tensorboard):
+            for path in children(self.tensorboard) if self.tensorboard.is_dir() else []:
+                if path.name.startswith("events.out.tfevents."):
+                    path.unlink()
+
+    def _describe(self, description: dict[str, Any]) -> None:
+        write_text(self.description, versioned_json("run folder", description))
+
+    def check_same_run(
+        self, task: tasks.Task, recipe: Recipe, minutes: float | None, data: RunData
+    ) -> None:
+        if not (stored := self._stored()):
+            raise UserError(f"Every worker must see the chief's {self.path}: use a shared folder.")
+        own = json.loads(json.dumps(_description(task, recipe, minutes, data)))
+        changes = parse_recipe(stored.get("recipe"), self.description).changes_to(recipe)
+        if stored["minutes"] != minutes:
+            changes.append(f"--minutes was {stored['minutes']}, not {minutes}")
+        if changes:
+            raise self._taken(f"a run with another recipe: {'; '.join(changes)}")
+        if stored["data"] != own["data"]:
+            raise self._taken("a run on other examples, or with other labels")
+        files = {name: read_bytes(self.path / name) for name in task.files()}
+        if self._task(stored).describe() != task.describe() or files != task.files():
+            raise self._taken("a run with other classes, preprocessing or vocabulary")
+
+    def finish(self) -> None:
+        if not self.is_finished():
+            self._describe(self._stored() | {"is_finished": True})
+        with writing(self.state):
+            self.state.unlink(missing_ok=True)
 
     def load(self, checkpoint: Path | None = None) -> tuple[tasks.Task, HeldOut]:
         """The task with `checkpoint`, else the best one, else the last; and what was held out."""
-        description = read_json(self.description, "run folder")
+        description = self._stored()
         path = checkpoint or next((path for path in (self.best, self.last) if path.is_file()), None)
         if path is None:
             raise UserError(f"The run in {self.path} has saved no checkpoint yet.")
-        if not zipfile.is_zipfile(path):
-            raise UserError(f"{path} is damaged or incomplete.")
-        with rebuilding(path):
-            model = keras.saving.load_model(path, compile=False, safe_mode=True)
-        task = tasks.from_description(
+        with _whole(path) as local, rebuilding(path):
+            model = keras.saving.load_model(local, compile=False, safe_mode=True)
+        return self._task(description, model), description.get("held_out", {})
+
+    def load_best_weights(self, model: keras.Model) -> None:
+        with _whole(self.best) as local, rebuilding(self.best):
+            model.load_weights(local)
+
+    def _task(self, description: dict[str, Any], model: keras.Model | None = None) -> tasks.Task:
+        return tasks.from_description(
             description.get("task"),
             self.description,
             lambda name: read_bytes(self.path / name),
             model,
         )
-        return task, description.get("held_out", {})
 
 
-class Checkpoints(keras.callbacks.Callback):
-    """Keeps `last.keras` fresh, and `best.keras` at the highest validation score."""
+@contextlib.contextmanager
+def _whole(checkpoint: Path) -> Iterator[Path]:
+    with local_copy(checkpoint) as local:
+        if not zipfile.is_zipfile(local):
+            raise UserError(f"{checkpoint} is damaged or incomplete.")
+        yield local
 
-    def __init__(self, folder: RunFolder, score_name: str) -> None:
-        super().__init__()
-        self._folder = folder
-        self._score_name = f"val_{score_name}"
-        self._best_score = -math.inf
-        self._saved_at = time.monotonic()
-        self._has_unsaved_steps = False
 
-    def save_last(self) -> None:
-        if self._has_unsaved_steps:
-            self._save(self._folder.last)
-            self._saved_at, self._has_unsaved_steps = time.monotonic(), False
-
-    def _save(self, path: Path) -> None:
-        with staged(path) as draft:
-            self.model.save(draft)
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._has_unsaved_steps = True
-        if time.monotonic() - self._saved_at > SECONDS_BETWEEN_CHECKPOINTS:
-            self.save_last()
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self.save_last()
-        # A tie goes to the later model, which has had more of the schedule. Without validation
-        # data every model ties.
-        if (score := logs.get(self._score_name, 0.0)) >= self._best_score:
-            self._best_score = score
-            self._save(self._folder.best)
+def _description(
+    task: tasks.Task, recipe: Recipe, minutes: float | None, data: RunData
+) -> dict[str, Any]:
+    return {
+        "task": tasks.stored_description(task),
+        # Apart from recipe.yaml, which users edit and run.
+        "recipe": recipe.model_dump(mode="json"),
+        "minutes": minutes,
+        "data": data.digests,
+        "held_out": data.held_out,
+    }

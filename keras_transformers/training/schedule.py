@@ -1,5 +1,6 @@
 """How far a run has got, by steps or by the clock, and the learning rate at that point."""
 
+import dataclasses
 import math
 import time
 from collections.abc import Callable
@@ -15,6 +16,16 @@ DECAYS: dict[str, Callable[[float], float]] = {
 }
 
 
+@dataclasses.dataclass
+class Position:
+    """`progress` runs from 0 to 1. `seconds` are those spent training, over all attempts."""
+
+    step: int = 0
+    progress: float = 0.0
+    seconds: float = 0.0
+    first_step_seconds: float = 0.0
+
+
 class Schedule:
     """A run of `total_steps`; or, with `minutes`, the same curve stretched over that time."""
 
@@ -27,8 +38,7 @@ class Schedule:
     ) -> None:
         self.total_steps = total_steps
         self.minutes = minutes
-        self.step = 0
-        self.progress = 0.0
+        self.position = Position()
         self._decay, self._step_share = settings.decay, settings.step_share
         self._warmup = settings.warmup_share
         if settings.warmup_steps is not None and settings.warmup_steps < total_steps:
@@ -36,10 +46,10 @@ class Schedule:
         elif settings.warmup_steps is not None:
             log.warning("schedule.warmup_steps would outlast the run, so warmup_share is used.")
         self._clock = clock
-        self._started = self._first_step_ended = clock()
+        self.start()
 
     def start(self) -> None:
-        self._started = self._clock()
+        self._started = self._clock() - self.position.seconds
 
     @property
     def seconds(self) -> float:
@@ -47,35 +57,36 @@ class Schedule:
 
     def advance(self) -> None:
         """Counts one finished step."""
-        self.step += 1
-        if self.step == 1:
-            self._first_step_ended = self._clock()
+        at = self.position
+        at.step, at.seconds = at.step + 1, self.seconds
+        if at.step == 1:
+            at.first_step_seconds = at.seconds
         if self.minutes is None:
-            self.progress = self.step / self.total_steps
+            at.progress = at.step / self.total_steps
             return
         # The first step compiles the graph. It spends the budget, but not the warm-up.
-        spent = self._clock() - self._first_step_ended
-        available = self._started + 60 * self.minutes - self._first_step_ended
-        self.progress = min(spent / available, 1.0) if available > 0 else 1.0
+        spent, available = (x - at.first_step_seconds for x in (at.seconds, 60 * self.minutes))
+        at.progress = min(spent / available, 1.0) if available > 0 else 1.0
 
     @property
     def seconds_left(self) -> float | None:
         if self.minutes is not None:
             return max(60 * self.minutes - self.seconds, 0.0)
-        if self.step < 2:
+        if (step := self.position.step) < 2:
             return None
-        pace = (self._clock() - self._first_step_ended) / (self.step - 1)
-        return pace * (self.total_steps - self.step)
+        pace = (self.seconds - self.position.first_step_seconds) / (step - 1)
+        return pace * (self.total_steps - step)
 
     def rate_factor(self) -> float:
         """The share of the peak learning rate for the next step."""
+        step, progress = self.position.step, self.position.progress
         if self._decay == "inverse_sqrt":
             # Equation 3 of "Attention Is All You Need", whose steps count from 1.
-            at = self.progress if self.minutes else (self.step + 1) / self.total_steps
+            at = progress if self.minutes else (step + 1) / self.total_steps
             warmup = max(self._warmup, 1 / self.total_steps)
             return at / warmup if at < warmup else math.sqrt(warmup / at)
         # The middle of the step, so that neither the first nor the last has a rate of zero.
-        at = self.progress if self.minutes else (self.step + 0.5) / self.total_steps
+        at = progress if self.minutes else (step + 0.5) / self.total_steps
         if at < self._warmup:
             return at / self._warmup
         if self._decay == "step":

@@ -1,158 +1,94 @@
-"""The graphs of a training run: gradients, the update and validation, on any strategy."""
+"""One step of training: the gradient, the check that it is finite, and the update."""
 
-import collections
-import functools
-import itertools
+import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from keras_transformers.quiet import log
-from keras_transformers.runtimes.precision import computing_in, hardware_gains_from_bfloat16
-from keras_transformers.runtimes.runtime import to_arrays
-from keras_transformers.tasks.task import Task, Tensors
+from keras_transformers.tasks.task import Task
+from keras_transformers.training.gradients import Gradients, Summed
 from keras_transformers.training.optimizer import GroupedOptimizer
 from keras_transformers.training.recipe import Recipe
+from keras_transformers.training.workers import Workers
+
+FIRST_LOSS_SCALE = 2.0**15
+STEPS_BEFORE_DOUBLING = 2000
 
 
 class NonFiniteError(ArithmeticError):
     """The loss or the gradients overflowed. The weights are still those from before the step."""
 
 
-class Steps:
-    """Runs `task` on batches that `strategy` has distributed and that look like `batch_spec`."""
+@dataclasses.dataclass
+class LossScale:
+    """In float16, the loss is multiplied by as much as keeps the gradients finite."""
 
-    def __init__(
-        self, task: Task, recipe: Recipe, strategy: tf.distribute.Strategy, batch_spec: Any
-    ) -> None:
-        self._task, self._recipe, self._strategy = task, recipe, strategy
-        with strategy.scope():
-            self._optimizer = GroupedOptimizer(task.model, recipe.optimizer)
-        self._gradients = self._trace_gradients(batch_spec)
+    factor: float
+    steady_steps: int = 0
+
+
+class Steps:
+    """Trains `task` on distributed batches that look like `batch_spec`."""
+
+    def __init__(self, task: Task, recipe: Recipe, workers: Workers, batch_spec: Any) -> None:
+        self._settings, self._workers = recipe.optimizer, workers
+        with workers.strategy.scope():
+            self.optimizer = GroupedOptimizer(task.model, recipe.optimizer)
+        self.gradients = Gradients(task, recipe, workers, self.optimizer.variables, batch_spec)
+        self._is_scaled = self.gradients.precision == "float16"
+        self.loss_scale = LossScale(FIRST_LOSS_SCALE if self._is_scaled else 1.0)
         # XLA fuses the optimiser's many passes over each weight into one. With several replicas
         # the update has to exchange values, which it cannot do inside a compiled function.
         self._update = tf.function(
-            lambda *arguments: strategy.run(self._replica_update, arguments),
-            jit_compile=strategy.num_replicas_in_sync == 1,
+            lambda *arguments: workers.strategy.run(self._replica_update, arguments),
+            jit_compile=workers.replicas == 1,
             autograph=False,
         )
-        self._outputs = tf.function(self._outputs_by_replica)
-        self._loss_sums = tf.function(
-            lambda targets, outputs: task.loss_sums(targets, outputs, recipe.data),
-            reduce_retracing=True,
-        )
-
-    def _trace_gradients(self, batch_spec: Any) -> Any:
-        def traced() -> Any:
-            # A synchronised batch norm cannot reach the other replicas from a function of its own.
-            local = self._local_gradients
-            if self._recipe.training.xla:
-                local = tf.function(local, jit_compile=True)
-            step = tf.function(
-                lambda batch: self._strategy.run(self._summed_gradients, (local, batch))
-            )
-            with computing_in(self._task.model, self.precision):
-                return step.get_concrete_function(batch_spec)
-
-        self.precision: str = self._recipe.training.precision
-        if self.precision == "auto":
-            if hardware_gains_from_bfloat16():
-                self.precision = "bfloat16"
-                try:
-                    return traced()
-                except (TypeError, ValueError):
-                    # A user's layer may hold float32 constants.
-                    log.info("The model does not compute in bfloat16; trying float32.")
-            self.precision = "float32"
-        return traced()
-
-    def _run(self, network: Callable[[Tensors], Tensors], model_input: Any) -> Tensors:
-        inputs = self._task.as_inputs(model_input)
-        first = next(iter(inputs.values()))
-        if self._strategy.num_replicas_in_sync == 1 or first.shape[0]:
-            return network(inputs)
-        # A short batch can leave a replica no examples, which some kernels get wrong. It then
-        # runs on one blank example, whose outputs are dropped.
-        count = tf.shape(first)[0]
-        blanks = tf.maximum(1 - count, 0)
-        padded = {
-            # Not `tf.pad`, which oneDNN folds into a convolution that then ignores it.
-            name: tf.concat([x, tf.zeros(tf.concat([[blanks], tf.shape(x)[1:]], 0), x.dtype)], 0)
-            for name, x in inputs.items()
-        }
-        return {name: x[:count] for name, x in network(padded).items()}
-
-    def _loss(self, targets: Any, outputs: Tensors, counts: Tensors) -> tf.Tensor:
-        sums = self._task.loss_sums(targets, outputs, self._recipe.data)
-        return tf.add_n([sums[term] / tf.maximum(counts[term], 1.0) for term in sums])
-
-    def _local_gradients(self, batch: Any, counts: Tensors) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        inputs, targets = batch
-        variables = [weight.value for weight in self._optimizer.variables]
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(variables)
-            outputs = self._run(functools.partial(self._task.forward, training=True), inputs)
-            loss = self._loss(targets, outputs, counts)
-            for penalty in self._task.model.losses:
-                loss += tf.cast(penalty, tf.float32) / self._strategy.num_replicas_in_sync
-        gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
-        # Dense, because Keras's optimisers treat an embedding's sparse gradient differently.
-        return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
-
-    def _summed_gradients(self, local: Any, batch: Any) -> tuple[tf.Tensor, tf.Tensor, Any]:
-        """The loss is averaged over the global batch, however that is shared out."""
-        replicas = tf.distribute.get_replica_context()
-        counts = replicas.all_reduce("SUM", self._task.loss_counts(batch[1]))
-        loss, gradients = replicas.all_reduce("SUM", local(batch, counts))
-        return loss, tf.linalg.global_norm(gradients), gradients
 
     def _replica_update(self, gradients: list[tf.Tensor], norm: tf.Tensor) -> None:
         # Keras would clip each replica's share before the sum, so clipping happens here; and it
         # sums over the replicas again, which the division undoes.
-        limit = self._recipe.optimizer.clip_norm
+        limit = self._settings.clip_norm
         clipping = 1.0 if limit is None else limit / tf.maximum(norm, limit)
-        scale = clipping / self._strategy.num_replicas_in_sync
-        self._optimizer.apply([gradient * scale for gradient in gradients])
+        scale = clipping / self._workers.replicas
+        self.optimizer.apply([gradient * scale for gradient in gradients])
 
-    def train(self, batch: Any, rate_factor: float) -> dict[str, float]:
-        loss, norm, gradients = self._gradients(batch)
-        logs = {"loss": self._number(loss), "gradient_norm": self._number(norm)}
-        for name, value in logs.items():
-            if not math.isfinite(value):
-                raise NonFiniteError(f"the {name.replace('_', ' ')} is {value}")
-        self._optimizer.set_rate_factor(rate_factor)
-        self._update(gradients, norm)
-        rate = self._optimizer.rate(self._recipe.optimizer.learning_rate, rate_factor)
-        return {**logs, "learning_rate": rate}
+    def train(self, batch: Any, rate_factor: float, step: int = 0) -> dict[str, float]:
+        """`step` counts from 0, and decides the dropout."""
+        scale = self.loss_scale
+        while True:
+            summed = self.gradients(batch, step, scale.factor)
+            loss = sum(float(self._workers.first(term)) for term in summed.losses.values())
+            norm = float(self._workers.first(summed.norm))
+            if math.isfinite(loss) and math.isfinite(norm):
+                break
+            if not (self._is_scaled and math.isfinite(loss) and scale.factor > 1):
+                raise NonFiniteError(self._cause(batch, summed))
+            # The same batch again, so that no step is lost.
+            scale.factor, scale.steady_steps = scale.factor / 2, 0
+        scale.steady_steps += 1
+        if self._is_scaled and scale.steady_steps % STEPS_BEFORE_DOUBLING == 0:
+            scale.factor *= 2
+        self.optimizer.set_rate_factor(rate_factor)
+        self._update(summed.gradients, summed.norm)
+        rate = self.optimizer.rate(self._settings.learning_rate, rate_factor)
+        return {"loss": loss, "gradient_norm": norm, "learning_rate": rate}
 
-    def _number(self, mirrored: Any) -> float:
-        return float(self._strategy.experimental_local_results(mirrored)[0])
-
-    def _outputs_by_replica(self, batch: Any) -> tuple[tuple[Any, Tensors], ...]:
-        inputs, targets = batch
-        outputs = self._strategy.run(
-            lambda each: self._run(self._task.validation_outputs, each), (inputs,)
+    def _cause(self, batch: Any, summed: Summed) -> str:
+        local = tf.nest.flatten(self._workers.strategy.experimental_local_results(batch))
+        losses = {term: float(self._workers.first(x)) for term, x in summed.losses.items()}
+        if terms := [term for term, value in losses.items() if not math.isfinite(value)]:
+            found = f"the loss is {losses[terms[0]]}, in {' and '.join(terms)}"
+        else:
+            pairs = zip(self.optimizer.variables, summed.gradients, strict=True)
+            paths = [x.path for x, own in pairs if not np.isfinite(self._workers.first(own)).all()]
+            found = f"the gradient {f'of {paths[-1]} is not finite' if paths else 'overflows'}"
+        if not all(np.isfinite(x).all() for x in local if x.dtype.is_floating):
+            return f"{found}, because the batch itself holds NaN or infinity"
+        remedy = "training.precision=bfloat16 or float32, " * self._is_scaled
+        return (
+            f"{found}. Try {remedy}a lower optimizer.learning_rate, or optimizer.clip_norm; with "
+            "batches of your own, look for labels out of range"
         )
-        # Inside a graph, `strategy.gather` gives only the first of several CPU replicas.
-        return self._strategy.experimental_local_results((targets, outputs))
-
-    def validate(self, batches: tf.distribute.DistributedDataset) -> dict[str, float]:
-        with computing_in(self._task.model, self.precision):
-            outputs_of = self._outputs.get_concrete_function(batches.element_spec)
-        metric = self._task.metric()
-        sums: dict[str, float] = collections.defaultdict(float)
-        counts: dict[str, float] = collections.defaultdict(float)
-        for targets, outputs in itertools.chain.from_iterable(map(outputs_of, batches)):
-            if len(tf.nest.flatten(outputs)[0]) == 0:
-                continue
-            arrays = tf.nest.map_structure(lambda tensor: tensor.numpy(), targets)
-            metric.update(arrays, to_arrays(self._task.postprocess(outputs)))
-            for term, value in self._loss_sums(targets, outputs).items():
-                sums[term] += float(value)
-            for term, value in self._task.loss_counts(targets).items():
-                counts[term] += float(value)
-        loss = sum(sums[term] / max(counts[term], 1.0) for term in sums)
-        scores = {name: x for name, x in metric.result().items() if isinstance(x, float)}
-        return {"loss": loss, **scores}

@@ -1,67 +1,151 @@
-"""The one training loop. It knows no task, and drives ordinary Keras callbacks."""
+"""The training loop. It knows no task, and drives ordinary Keras callbacks."""
 
-import statistics
-from collections.abc import Iterator, Sequence
+import contextlib
+import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from keras_transformers.errors import UserError
+from keras_transformers.quiet import log
+from keras_transformers.training.averaging import Averaging
+from keras_transformers.training.checkpoints import Checkpoints
+from keras_transformers.training.interrupts import Interrupted, Interrupts
 from keras_transformers.training.schedule import Schedule
 from keras_transformers.training.steps import NonFiniteError, Steps
+from keras_transformers.training.validation import Validation
+from keras_transformers.training.workers import Workers
 
 
-def run_loop(
-    model: keras.Model,
-    steps: Steps,
-    schedule: Schedule,
-    batches: Iterator[Any],
-    validation: tf.distribute.DistributedDataset | None,
-    periods: int,
-    callbacks: Sequence[keras.callbacks.Callback],
-) -> None:
+@dataclasses.dataclass
+class Period:
+    """The stretch before the next validation, which comes when the progress reaches `end`."""
+
+    end: float
+    steps: int = 0
+    total_loss: float = 0.0
+    history: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    """A line for each earlier period."""
+
+
+@dataclasses.dataclass
+class Trainer:
     """Trains in `periods` equal parts, validating after each. Callbacks see them as epochs."""
-    hooks = keras.callbacks.CallbackList(
-        list(callbacks), model=model, epochs=periods, verbose=0, steps=None
-    )
-    model.stop_training = False
-    # Keras's TensorBoard callback reads this, which a model has only once it is compiled.
-    model.optimizer = getattr(model, "optimizer", None)
-    logs: dict[str, float] = {}
-    hooks.on_train_begin()
-    schedule.start()
-    ends = [(index + 1) / periods for index in range(periods)]
-    period = 0
-    while schedule.progress < 1 and not model.stop_training:
-        hooks.on_epoch_begin(period)
-        # A slow step or validation can use up a whole period of a timed run.
-        boundary = next(end for end in ends if end > schedule.progress)
-        losses: list[float] = []
-        while schedule.progress < boundary and not model.stop_training:
-            hooks.on_train_batch_begin(len(losses))
-            step_logs = _step(steps, schedule, next(batches))
-            hooks.on_train_batch_end(len(losses), step_logs)
-            losses.append(step_logs["loss"])
-        logs = {"loss": statistics.fmean(losses)} if losses else {}
-        if validation is not None:
-            hooks.on_test_begin()
-            scores = steps.validate(validation)
-            hooks.on_test_end(scores)
-            logs |= {f"val_{name}": value for name, value in scores.items()}
-        hooks.on_epoch_end(period, logs)
-        period += 1
-    hooks.on_train_end(logs)
 
+    model: keras.Model
+    steps: Steps
+    validation: Validation | None
+    main_score: str
+    schedule: Schedule
+    averaging: Averaging
+    period: Period
+    periods: int
+    checkpoints: Checkpoints
+    workers: Workers
+    hooks: keras.callbacks.CallbackList
+    interrupts: Interrupts
+    _can_save: bool = False
+    """False before the first step and during any, when the weights and the counts may disagree."""
 
-def _step(steps: Steps, schedule: Schedule, batch: Any) -> dict[str, float]:
-    try:
-        logs = steps.train(batch, schedule.rate_factor())
-    except NonFiniteError as error:
-        raise UserError(
-            f"Training stopped at step {schedule.step + 1}: {error}. Any checkpoints are from "
-            "before that. Try a lower optimizer.learning_rate, or set optimizer.clip_norm. With "
-            "batches of your own, look for NaN and for labels out of range."
-        ) from None
-    schedule.advance()
-    return logs
+    def run(self, batches: Iterator[Any]) -> None:
+        self.model.stop_training = False
+        # Keras's TensorBoard callback reads this, which a model has only once it is compiled.
+        self.model.optimizer = getattr(self.model, "optimizer", None)
+        self.hooks.on_train_begin()
+        self.schedule.start()
+        logs: dict[str, float] = {}
+        try:
+            while self.period.end <= 1 and not self.model.stop_training:
+                logs = self._run_period(batches)
+        except BaseException:
+            if self._can_save and self.workers.is_chief:
+                self._save_before_stopping()
+            raise
+        self.hooks.on_train_end(logs)
+
+    def _save_before_stopping(self) -> None:
+        try:
+            self.checkpoints.save()
+        except UserError as error:
+            log.warning("%s The checkpoint before that one is whole.", error)
+        else:
+            log.info("Saved after step %d.", self.schedule.position.step)
+
+    def _run_period(self, batches: Iterator[Any]) -> dict[str, float]:
+        period, position = self.period, self.schedule.position
+        self.hooks.on_epoch_begin(number := len(period.history))
+        while position.progress < period.end and not self.model.stop_training:
+            if (batch := next(batches, None)) is None:
+                raise UserError("`data` holds no batches.")
+            self._step(batch)
+        logs = {"loss": period.total_loss / period.steps} if period.steps else {}
+        logs |= {f"val_{name}": value for name, value in self._scores().items()}
+        self._close_period(logs)
+        self.hooks.on_epoch_end(number, logs)
+        self._agree()
+        return logs
+
+    def _step(self, batch: Any) -> None:
+        period, position = self.period, self.schedule.position
+        self.hooks.on_train_batch_begin(number := period.steps)
+        with self._changing():
+            try:
+                logs = self.steps.train(batch, self.schedule.rate_factor(), position.step)
+            except NonFiniteError as error:
+                raise UserError(
+                    f"Training stopped at step {position.step + 1}: {error}. Any checkpoints are "
+                    "from before that."
+                ) from None
+            self.schedule.advance()
+            # The chief's clock decides, in a run of some minutes.
+            (position.progress,) = self.workers.chiefs([position.progress])
+            period.steps, period.total_loss = number + 1, period.total_loss + logs["loss"]
+            self.averaging.after_step(position.progress)
+        self.hooks.on_train_batch_end(number, logs)
+        self._agree()
+        if self.workers.is_chief:
+            with self._changing():
+                self.checkpoints.save_if_due()
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        """If this fails, the last checkpoint stays as it is."""
+        self._can_save = False
+        yield
+        self._can_save = True
+
+    def _agree(self) -> None:
+        """What stops one worker stops them all, at the same step."""
+        own = self.interrupts.received, self.model.stop_training
+        signal, stops = self.workers.exchange(*own).max(axis=0)
+        self.model.stop_training = bool(stops)
+        if signal:
+            raise Interrupted(int(signal))
+
+    def _scores(self) -> dict[str, float]:
+        if self.validation is None:
+            return {}
+        self.hooks.on_test_begin()
+        scores = self.validation.scores(lambda: self.interrupts.received)
+        self._agree()
+        scores = dict(zip(scores, self.workers.chiefs([*scores.values()]), strict=True))
+        self.hooks.on_test_end(scores)
+        return scores
+
+    def _close_period(self, logs: dict[str, float]) -> None:
+        period, position, name = self.period, self.schedule.position, f"val_{self.main_score}"
+        # A tie goes to the later model, which has had more of the schedule. Without validation
+        # data every model ties.
+        is_best = not any(line.get(name, 0) > logs.get(name, 0) for line in period.history)
+        with self._changing():
+            position.seconds = self.schedule.seconds
+            period.history.append(
+                {"step": position.step, "seconds": round(position.seconds, 1), **logs}
+            )
+            period.steps, period.total_loss = 0, 0.0
+            # A slow step or validation can use up a whole period of a timed run.
+            ends = ((at + 1) / self.periods for at in range(self.periods + 1))
+            period.end = next(end for end in ends if end > position.progress)
+            if self.workers.is_chief:
+                self.checkpoints.save_validated(period.history, is_best, is_last=period.end > 1)

@@ -8,13 +8,17 @@ from PIL import Image, ImageOps
 import keras_transformers as kt
 from keras_transformers.data import detection as pipeline
 from keras_transformers.data.box_augmentation import BoxAugmentation
-from keras_transformers.data.box_formats import find_splits, read_split
+from keras_transformers.data.box_formats import open_data
 from keras_transformers.data.preprocessing import ImageScaling
 from tests.helpers import COLOURS, noise
 
 # For images of 80x40 pixels.
 OBJECTS = {"a": [("cat", (8, 4, 40, 20)), ("dog", (40, 10, 80, 40))], "b": []}
 EXPECTED = {"a": [["cat", 0.3, 0.3, 0.4, 0.4], ["dog", 0.75, 0.625, 0.5, 0.75]], "b": []}
+
+
+def read_split(data, split):
+    return open_data(data).read(split)
 
 
 def write(path, text, encoding="utf-8"):
@@ -95,7 +99,8 @@ def test_every_layout_gives_the_same_objects(tmp_path, layout, encoding):
     examples = read_split(laid_out(tmp_path / "my [data]", layout, encoding=encoding), "train")
     found = {
         image.path.stem: [
-            [examples.class_names[int(row[4])], *row[:4].round(6)] for row in image.objects
+            [examples.class_names[int(row[4])], *row[:4].astype(float).round(6)]
+            for row in image.objects
         ]
         for image in examples.images
     }
@@ -119,7 +124,7 @@ def test_every_layout_gives_the_same_objects(tmp_path, layout, encoding):
             voc("a").replace("old", "b"),
             "b.jpg is annotated twice",
         ),
-        ("YOLO", "train.txt", "images/train/c.jpg", "train.txt lists 1 missing"),
+        ("YOLO", "train.txt", "images/train/c.jpg", "train.txt lists 'images/train/c.jpg'"),
         ("VOC beside its images", "train/b.jpg", "not a picture", "b.jpg"),
         ("YOLO", "labels/train/a.txt", "0 24 12 32 16", "a.txt:1 has 32"),
         ("YOLO", "labels/train/a.txt", "\n0 0.5 0.5 0.1", "a.txt:2 must hold"),
@@ -204,9 +209,11 @@ def test_augmented_boxes_stay_on_their_objects_in_batches_of_few_shapes(squares)
     scaling = ImageScaling(short_side=96, long_side=160, mean=0, std=1 / 255)
     augmentation = BoxAugmentation(crop=0.5, scales=(80, 96, 112))
     shapes, count = set(), 0
-    for (images, masks), objects in pipeline.training_batches(
-        examples, scaling, augmentation, 4, seed=0, repeat=False
-    ).as_numpy_iterator():
+    for (images, masks), objects in (
+        pipeline.training_batches(examples, scaling, augmentation, 4, seed=0)
+        .one_pass()
+        .as_numpy_iterator()
+    ):
         shapes.add(images.shape[1:3])
         count += len(images)
         assert not images[~masks].any()
@@ -235,11 +242,11 @@ def test_the_papers_sizes(size, scaled):
     [("coco-val2017", "val2017", 98, 908), ("doordetect", "train", 160, 1139)],
 )
 def test_real_data_sets_read_as_they_are(shared_data, name, split, images, boxes):
-    examples = find_splits(shared_data / name)[split]()
+    examples = read_split(shared_data / name, split)
     assert (len(examples), sum(len(image.objects) for image in examples.images)) == (images, boxes)
 
 
 def test_one_splits_folder_takes_its_names_from_beside_it(tmp_path):
     config = {"d.yml": NAMES + "train: ../train/images\nval: ../valid/images"}
-    splits = find_splits(laid_out(tmp_path, "YOLO by split", config) / "train")
+    splits = open_data(laid_out(tmp_path, "YOLO by split", config) / "train").splits
     assert list(splits) == [""] and splits[""]().class_names == ["cat", "dog"]

@@ -6,7 +6,9 @@ from PIL import Image, ImageOps
 
 from keras_transformers.data import mask_folders
 from keras_transformers.data.mask_augmentation import MaskAugmentation
-from keras_transformers.data.masked_images import read_split, unpacked
+from keras_transformers.data.mask_reading import open_data
+from keras_transformers.data.masked_images import unpacked
+from keras_transformers.data.problems import Problems
 from keras_transformers.data.windows import Windows
 from keras_transformers.errors import UserError
 from tests.helpers import COLOURS, noise, write_picture
@@ -26,7 +28,7 @@ def write(root, masks, classes=None, class_file="classes.txt"):
 
 
 def read(root, split="train", ignore=None):
-    examples = read_split(root, split, ignore)
+    examples = open_data(root, ignore).read(split)
     return examples, [unpacked(mask).numpy().tolist() for _, _, mask in examples.stream()]
 
 
@@ -129,7 +131,7 @@ def test_bad_files_are_named(tmp_path):
     with pytest.raises(UserError, match=r"0.png is damaged"):
         read(tmp_path)
     path.rename(path.with_name("1.png"))
-    with pytest.raises(UserError, match=r"have no image: .*1.png"):
+    with pytest.raises(UserError, match=r"no image for .*1.png"):
         read(tmp_path)
 
 
@@ -153,7 +155,7 @@ def test_layouts_pair_images_whose_names_recur(tmp_path, image, mask):
             expected[write_picture(paths[0], noise(2, 3))] = write_picture(paths[1], MASK)
         if "{n}.jpg" in image:
             (tmp_path / f"{split}.txt").write_text("1\n11\n12")
-    found = mask_folders.find(tmp_path)
+    found = mask_folders.find(tmp_path, Problems(tmp_path))
     assert found.masks == expected
     assert {name: len(paths) for name, paths in found.splits.items()} == {"train": 3, "val": 3}
 
@@ -169,7 +171,7 @@ def test_lists_give_the_splits_and_all_splits_give_the_classes(tmp_path):
     with pytest.raises(UserError, match=r"1.jpg' both for training and in val.txt"):
         read(tmp_path)
     (tmp_path / "val.txt").write_text("2\n3")
-    with pytest.raises(UserError, match=r"val.txt lists 1 without a mask: '3'"):
+    with pytest.raises(UserError, match=r"val.txt lists '3', which has no mask"):
         read(tmp_path)
 
 

@@ -11,13 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_transformers import UserError
-from keras_transformers.data import parallel_text
-from keras_transformers.data.parallel_text import read_split
+from keras_transformers.data.parallel_text import open_data
 from keras_transformers.data.translation import TextEncoding, TokenBatches
 from keras_transformers.data.vocabulary import Vocabulary
 from tests.helpers import NUMBERS, number_pairs, write_pairs
 
 PAIRS = [('He said "no"', "Er sagte „nein“"), ("", ""), ("a\u2028b\x0cc\x85d", '"Gut", ja')]
+
+
+def read_split(data, split, *languages):
+    return open_data(data, *languages).read(split)
 
 
 def pairs_of(data, split=None, languages=("en", "de")):
@@ -98,16 +101,17 @@ def test_bad_corpora_are_refused_with_the_file_and_the_cause(tmp_path, files, me
         pairs_of(tmp_path)
 
 
-def test_a_corpus_larger_than_the_buffer_is_mixed_and_comes_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(parallel_text, "SHUFFLE_BUFFER", 20)
+def test_a_pass_mixes_the_whole_corpus_and_leaves_out_what_is_held_out(tmp_path, vocabulary):
     write_pairs(tmp_path, "train", [(i, -i) for i in range(203)])
     rest, held = read_split(tmp_path, "train", "en", "de").hold_out(0.1, seed=0)
-    stream = rest.stream(shuffle_seed=0)
-    first, second = ([(int(a), int(b)) for _, a, b in stream.as_numpy_iterator()] for _ in "12")
-    assert first != second and max(first[:15])[0] > 150
-    others = [(int(a), int(b)) for _, a, b in held.rows()]
+    batches = TokenBatches(rest, TextEncoding(vocabulary, (), 8), 80).planned(seed=0).one_pass()
+    first, second = (
+        [int(text) for (ids, _), _ in batches for text in vocabulary.decode(ids).numpy()]
+        for _ in "12"
+    )
+    assert first != second and max(first[:15]) > 150
     assert (len(rest), len(held)) == (183, 20)
-    assert sorted(first + others) == [(i, -i) for i in range(203)]
+    assert sorted(first + [int(source) for source, _ in held.pairs()]) == [*range(203)]
 
 
 @pytest.mark.parametrize("kind", ["bpe", "unigram"])
@@ -133,7 +137,7 @@ def test_only_accents_and_control_characters_are_normalised(vocabulary):
 def test_one_long_pair_does_not_pad_the_rest(tmp_path, vocabulary):
     pairs = [("one", "eins")] * 100 + [("one " * 60, "eins")]
     corpus = read_split(write_pairs(tmp_path, "val", pairs), None, "en", "de")
-    batches = TokenBatches(corpus, TextEncoding(vocabulary, (), 64), tokens=400).dataset(None)
+    batches = TokenBatches(corpus, TextEncoding(vocabulary, (), 64), 400).planned(None).one_pass()
     assert sorted(tuple(target.shape) for _, target in batches) == [(1, 64), (50, 8), (50, 8)]
 
 
@@ -160,20 +164,20 @@ def test_batches_are_counted_in_tokens_and_of_few_shapes(tmp_path, vocabulary, c
     pairs = [(" ".join(["one"] * a), " ".join(["drei"] * b)) for a, b in lengths]
     unusable = [("one", " "), ("", "eins"), ("one " * 70, "eins")]
     corpus = read_split(write_pairs(tmp_path, "val", pairs + unusable), None, "en", "de")
-    batches = TokenBatches(corpus, TextEncoding(vocabulary, (), 64), tokens=200)
+    batches = TokenBatches(corpus, TextEncoding(vocabulary, (), 64), tokens=200).planned(seed=0)
     assert "2 pair(s) with a blank side and 1 of over 64 tokens" in capsys.readouterr().err
 
-    seen, one_pass = [], list(batches.dataset(seed=0).as_numpy_iterator())
+    seen, one_pass = [], list(batches.one_pass().as_numpy_iterator())
     for (source, fed), target in one_pass:
         assert source.shape == target.shape and source.size <= 200
         assert (fed[:, 0] == vocabulary.special.start).all()
         assert (fed[:, 1:] == target[:, :-1]).all()
         assert ((target == vocabulary.special.end).sum(axis=1) == 1).all()
         seen += zip(*(vocabulary.decode(ids).numpy() for ids in (source, target)), strict=True)
-    assert len(one_pass) == len(batches)
+    assert len(one_pass) == batches.per_pass
     assert sorted(seen) == sorted((a.encode(), b.encode()) for a, b in pairs)
 
-    endless = batches.dataset(seed=0, repeat=True).take(3 * len(batches))
+    endless = batches.endless().take(3 * batches.per_pass)
     shapes = collections.Counter(tuple(target.shape) for _, target in endless)
     assert len(shapes) <= 7 and all(rows == 200 // length for rows, length in shapes)
 

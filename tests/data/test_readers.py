@@ -6,9 +6,13 @@ import pytest
 import tensorflow as tf
 
 from keras_transformers.data.class_names import match_classes
-from keras_transformers.data.classification import find_splits, read_split
+from keras_transformers.data.classification import open_data
 from keras_transformers.errors import UserError
 from tests.helpers import COLOURS, encode, noise, write_colours
+
+
+def read_split(data, split):
+    return open_data(data).read(split)
 
 
 def contents(examples, seed=None):
@@ -55,7 +59,7 @@ def test_a_folder_as_users_keep_it(tmp_path, capsys):
 def test_splits_go_by_their_usual_names(tmp_path):
     write_colours(tmp_path / "wrapper/Train", 2)
     write_colours(tmp_path / "wrapper/valid", 1)
-    assert list(find_splits(tmp_path)) == ["Train", "valid"]
+    assert list(open_data(tmp_path).splits) == ["Train", "valid"]
     assert [len(read_split(tmp_path, split)) for split in ("train", "val", None)] == [6, 3, 3]
     with pytest.raises(UserError, match=r"no split 'test'.*'Train', 'valid'"):
         read_split(tmp_path, "test")
@@ -78,7 +82,7 @@ def test_no_data(tmp_path, name, message):
 def test_holding_out_is_seeded_stratified_and_disjoint(colours):
     examples = read_split(colours, "train")
     rest, held = examples.hold_out(0.25, seed=3)
-    assert np.bincount(held.labels[held.rows]).tolist() == [3, 3, 3]
+    assert np.bincount([image.label for image in held.images]).tolist() == [3, 3, 3]
     assert sorted(contents(rest) + contents(held)) == sorted(contents(examples))
     assert held.example_names() == examples.hold_out(0.25, seed=3)[1].example_names()
     assert held.example_names() != examples.hold_out(0.25, seed=4)[1].example_names()
@@ -173,8 +177,8 @@ def test_a_folder_that_may_be_a_split_or_a_class_is_refused(tmp_path):
 
 def test_a_broken_link_is_named(tmp_path):
     (write_colours(tmp_path, 1) / "red/gone.jpg").symlink_to("nowhere")
-    with pytest.raises(UserError, match=r"Broken links.*gone\.jpg"):
-        read_split(tmp_path, None)
+    with pytest.raises(UserError, match=r"gone\.jpg: No such file"):
+        open_data(tmp_path).read_checked([""], skip_bad=False)
 
 
 def test_shards_outside_any_split_never_stand_in_for_a_named_one(tmp_path, colours):

@@ -12,6 +12,7 @@ from ai_edge_litert.tools import flatbuffer_utils
 import keras_transformers as kt
 from keras_transformers.export import exporter
 from keras_transformers.export.int8_kernels import VERSIONS
+from keras_transformers.runtimes import SavedModelRuntime
 from tests.helpers import COLOURS, normal, run_example, tiny_vit
 
 
@@ -126,6 +127,30 @@ def test_a_model_that_int8_really_ruins_is_refused(tmp_path):
     with pytest.raises(kt.UserError, match="int8 export's outputs"):
         predictor.export(tmp_path / "a.tflite", precision="int8")
     assert predictor.export(tmp_path / "a.tflite")["difference"] < 1e-4
+
+
+def test_activations_stay_in_float_if_int8_loses_them(tmp_path):
+    # One channel is huge and unused, and leaves int8 no resolution for the others.
+    predictor = classifier(keras.layers.Dense(512, "relu"))
+    predictor.model.layers[0].bias.assign(1e4 * np.eye(512)[0])
+    kernel = normal(16, 512, 3)
+    kernel[:, 0] = 0
+    predictor.model.layers[-1].kernel.assign(kernel.reshape(-1, 3))
+    report = predictor.export(tmp_path / "a.tflite", precision="int8")
+    assert report["activations"] == "float32" and report["difference"] < 0.02
+    assert report["bytes"] < 0.4 * report["source_bytes"]
+
+
+def test_an_export_whose_postprocessing_is_wrong_is_not_written(trained, tmp_path, monkeypatch):
+    serve = SavedModelRuntime.serve
+
+    def with_the_last_ranking_reversed(runtime, raw):
+        served = serve(runtime, raw)
+        return served | {"scores": np.r_[served["scores"][:-1], served["scores"][-1:, ::-1]]}
+
+    monkeypatch.setattr(SavedModelRuntime, "serve", with_the_last_ranking_reversed)
+    with pytest.raises(kt.UserError, match="serves other scores"):
+        trained.export(tmp_path / "served")
 
 
 def test_a_model_that_overflows_float16_is_refused_for_a_gpu(tmp_path):

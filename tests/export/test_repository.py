@@ -98,10 +98,10 @@ def test_an_export_killed_at_any_moment_leaves_only_whole_versions(run_folder, t
             process.stdout.readline()
             time.sleep(moments.uniform(0, 6))
             process.kill()
-        drafts |= set(parent.glob(".export-*"))
+        drafts |= set(parent.glob(".partial-*"))
         for path in version_folders(out) if name == "served" else filter(Path.exists, [out]):
             assert name != "served" or (path / "assets.extra/tf_serving_warmup_requests").is_file()
             assert len(kt.load(path).predict(noise(9, 9))[0]["classes"]) == 3
         assert not (tmp_path / "models.config").exists() or list(entries(tmp_path)) == [name]
     kt.load(run_folder).export(out)
-    assert drafts and not list(parent.glob(".export-*"))
+    assert drafts and not list(parent.glob(".partial-*"))

@@ -7,8 +7,8 @@ import keras
 import pytest
 
 import keras_transformers as kt
-from keras_transformers.storage import FORMAT_VERSIONS
 from keras_transformers.training.recipe import load_recipe
+from keras_transformers.versions import FORMAT_VERSIONS
 from tests.helpers import noise, normal
 
 FOLDERS = sorted(Path(__file__).parent.glob("v*"))

@@ -58,7 +58,7 @@ def test_training_finds_the_squares(detector, run, squares):
 def test_scores_equal_pycocotools_on_the_files_own_ids(detector, squares, tmp_path):
     """With a crowd and with masks' areas, on images that are larger than the network sees."""
     ids, images, annotations = dict(zip(COLOURS, (30, 4, 17), strict=True)), [], []
-    for number, image in enumerate(detector.task.read(squares, "val").images):
+    for number, image in enumerate(detector.task.open(squares).read("val").images):
         size = np.array(image.size[::-1]) * 3
         Image.open(image.path).resize(tuple(size)).save(tmp_path / image.path.name)
         images.append({"id": number, "file_name": image.path.name})

@@ -69,7 +69,7 @@ def test_training_finds_the_colours_and_scores_as_scikit_learn(segmenter, run, s
 @pytest.mark.parametrize(("name", "classes"), [("voc2012-seg", 21), ("ade20k-sample", 150)])
 def test_public_data_sets_load_as_they_are_and_score_as_scikit_learn(shared_data, name, classes):
     data, is_voc = shared_data / name, name.startswith("voc")
-    examples = Segmentation(None, "ab").read(data, None)
+    examples = Segmentation(None, "ab").open(data).read(None)
     assert (len(examples), len(examples.class_names)) == (23 if is_voc else 3, classes)
     assert examples.class_names[1] == ("aeroplane" if is_voc else "building, edifice")
     model = keras.Sequential([keras.layers.Conv2D(classes, 4, 4)])

@@ -14,6 +14,8 @@ from keras_transformers.training.recipe import (
 )
 from keras_transformers.training.schedule import Schedule
 from keras_transformers.training.steps import Steps
+from keras_transformers.training.validation import Validation
+from keras_transformers.training.workers import Workers
 from tests.helpers import COLOURS, normal, tiny_vit
 
 BATCH = normal(5, 16, 16, 3), np.array([0, 1, 2, 1, 1], "int32")
@@ -23,10 +25,10 @@ def test_the_schedule_is_kerass_cosine_with_warm_up():
     schedule = Schedule(ScheduleSettings(warmup_steps=10), total_steps=50)
     reference = keras.optimizers.schedules.CosineDecay(0.0, 40, warmup_target=1.0, warmup_steps=10)
     for step in range(50):
-        assert schedule.progress < 1
+        assert schedule.position.progress < 1
         assert schedule.rate_factor() == pytest.approx(float(reference(step + 0.5)), abs=1e-6)
         schedule.advance()
-    assert schedule.progress == 1
+    assert schedule.position.progress == 1
 
 
 @pytest.mark.parametrize(("size", "width"), [("base", 512), ("big", 1024)])
@@ -40,16 +42,11 @@ def test_the_papers_recipes_follow_its_equation_3(size, width):
 
 
 def test_the_last_checkpoints_are_averaged():
-    model, schedule = (
-        keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]),
-        Schedule(ScheduleSettings(), 20),
-    )
-    averaging = Averaging(schedule, TrainingSettings(average_checkpoints=3, average_share=0.3))
-    averaging.set_model(model)
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    averaging = Averaging(model, TrainingSettings(average_checkpoints=3, average_share=0.3))
     for step in range(1, 21):
         model.weights[0].assign([[step**2]])
-        schedule.advance()
-        averaging.on_train_batch_end(step)
+        averaging.after_step(step / 20)
     assert model.get_weights()[0].item() == pytest.approx((14**2 + 17**2 + 20**2) / 3)
 
 
@@ -59,9 +56,9 @@ def test_minutes_stretch_the_whole_schedule_from_the_first_step():
     schedule = Schedule(settings, total_steps=10_000, minutes=2, clock=lambda: now[0])
     now[0] = 500.0
     schedule.start()
-    while schedule.progress < 1:
+    while schedule.position.progress < 1:
         factors.append(schedule.rate_factor())
-        now[0] += 1 if schedule.step else 20
+        now[0] += 1 if schedule.position.step else 20
         schedule.advance()
     assert now[0] == 620
     assert np.argmax(factors) == 11 and max(factors) == pytest.approx(1)
@@ -92,9 +89,10 @@ def trained(recipe_file, strategy, overrides, steps=3, batch=BATCH):
         task = kt.tasks.Classification(tiny_vit(depth=1), COLOURS, 16)
     examples = tf.data.Dataset.from_tensor_slices(batch).batch(5)
     batches = strategy.experimental_distribute_dataset(examples)
-    graphs = Steps(task, recipe, strategy, batches.element_spec)
+    graphs = Steps(task, recipe, Workers(strategy), batches.element_spec)
     logs = [graphs.train(next(iter(batches)), 1.0) for _ in range(steps)]
-    return task.model, logs, graphs.validate(batches)
+    validation = Validation(task, recipe.data, Workers(strategy), "float32", examples)
+    return task.model, logs, validation.scores()
 
 
 @pytest.mark.parametrize("name", ["sgd", "adamw"])

@@ -28,7 +28,7 @@ def own_task():
 
 def test_the_run_folder(run_folder, recipe_file):
     names = {"run.json", "recipe.yaml", "best.keras", "last.keras", "history.jsonl", "tensorboard"}
-    assert {path.name for path in run_folder.iterdir()} == names
+    assert {path.name for path in run_folder.iterdir()} - {".lock"} == names
     assert load_recipe(run_folder / "recipe.yaml") == load_recipe(recipe_file)
     assert [(record["step"], record["val_top1"]) for record in history(run_folder)] == [
         (15, 1),
@@ -89,7 +89,7 @@ def test_bfloat16_is_chosen_where_it_gains_and_not_saved(
     recipe_file, colours, tmp_path, monkeypatch, gains
 ):
     monkeypatch.setattr(
-        "keras_transformers.training.steps.hardware_gains_from_bfloat16", lambda: gains
+        "keras_transformers.training.gradients.hardware_gains_from_bfloat16", lambda: gains
     )
     task, seen = own_task(), set()
     task.model.head.activation = keras.saving.register_keras_serializable("test", "spy")(
@@ -107,7 +107,7 @@ def test_a_layer_that_needs_float32_gets_it(recipe_file, colours, tmp_path, monk
             return x + tf.ones(3, tf.float32)
 
     monkeypatch.setattr(
-        "keras_transformers.training.steps.hardware_gains_from_bfloat16", lambda: True
+        "keras_transformers.training.gradients.hardware_gains_from_bfloat16", lambda: True
     )
     layers = [
         Shift(),
@@ -218,7 +218,7 @@ def test_own_batches(recipe_file, colours, tmp_path):
 
 def test_nothing_of_the_users_is_overwritten(run_folder, recipe_file, colours, tmp_path):
     with pytest.raises(kt.UserError, match="already holds a trained run"):
-        kt.train(recipe_file, colours, run_folder)
+        kt.train(recipe_file, colours, run_folder, task=own_task())
     (tmp_path / "recipe.yaml").write_text("mine")
     with pytest.raises(kt.UserError, match="not an empty folder"):
         kt.train(recipe_file, colours, tmp_path)
@@ -227,7 +227,7 @@ def test_nothing_of_the_users_is_overwritten(run_folder, recipe_file, colours, t
 def test_a_corrupt_image_is_named(recipe_file, colours, tmp_path):
     data = shutil.copytree(colours, tmp_path / "data")
     (data / "train/red/3.jpg").write_bytes(b"<html>")
-    with pytest.raises(kt.UserError, match=r"^\S*train/red/3\.jpg is damaged"):
+    with pytest.raises(kt.UserError, match=r"train/red/3\.jpg is damaged"):
         kt.train(recipe_file, data, tmp_path / "run")
 
 

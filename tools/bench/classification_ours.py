@@ -35,6 +35,7 @@ def training(contestant: str) -> dict[str, Work]:
 
     from keras_transformers.training.recipe import load_recipe
     from keras_transformers.training.steps import Steps
+    from keras_transformers.training.workers import Workers
 
     if contestant == "fit bfloat16":
         model = task.model.adapted(dtype="mixed_bfloat16")
@@ -47,7 +48,7 @@ def training(contestant: str) -> dict[str, Work]:
     else:
         recipe = load_recipe("classification/vit_finetune", {"training.precision": "bfloat16"})
         spec = tf.TensorSpec((None, 224, 224, 3)), tf.TensorSpec((None,), tf.int32)
-        steps = Steps(task, recipe, tf.distribute.get_strategy(), spec)
+        steps = Steps(task, recipe, Workers(tf.distribute.get_strategy()), spec)
 
         def step(batch):
             return steps.train(batch, rate_factor=0.01)

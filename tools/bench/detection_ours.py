@@ -26,11 +26,12 @@ def training(name: str) -> dict[str, Work]:
 
     from keras_transformers.training.recipe import load_recipe
     from keras_transformers.training.steps import Steps
+    from keras_transformers.training.workers import Workers
 
     recipe = load_recipe("detection/detr_finetune", {"training.precision": "bfloat16"})
     shape = (None, None, None)
     spec = (tf.TensorSpec((*shape, 3)), tf.TensorSpec(shape, tf.bool)), tf.TensorSpec((None, 15, 5))
-    steps = Steps(task, recipe, tf.distribute.get_strategy(), spec)
+    steps = Steps(task, recipe, Workers(tf.distribute.get_strategy()), spec)
 
     def batch_of(paths):
         inputs = task.preprocess(tf.constant([path.read_bytes() for path in paths]))

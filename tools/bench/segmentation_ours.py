@@ -36,10 +36,11 @@ def training() -> dict[str, Work]:
 
     from keras_transformers.training.recipe import load_recipe
     from keras_transformers.training.steps import Steps
+    from keras_transformers.training.workers import Workers
 
     recipe = load_recipe("segmentation/setr_pup_cityscapes", {"training.precision": "bfloat16"})
     spec = tf.TensorSpec((2, 256, 256, 3)), tf.TensorSpec((2, 256, 256), tf.uint8)
-    steps = Steps(task, recipe, tf.distribute.get_strategy(), spec)
+    steps = Steps(task, recipe, Workers(tf.distribute.get_strategy()), spec)
 
     def train(paths):
         batch = windows_of(task, paths)["images"], tf.constant(made_up_masks(len(paths)))
