@@ -1,6 +1,7 @@
 """Carries a message for the user out of a tf.data pipeline, whose errors are TensorFlow's."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import tensorflow as tf
 from keras_transformers.errors import UserError
 
 START, END = "<<<", ">>>"
+UNREAD_FILE = re.compile(r"Iterator::\S+ (.+); (.+)\s+\[\[.*ReadFile")
 
 
 def in_python(function: Callable[..., Any], arguments: list[tf.Tensor], types: Any) -> Any:
@@ -32,7 +34,6 @@ def file_errors_explained() -> Iterator[None]:
         message, found, _ = error.message.partition(START)[2].partition(END)
         if found:
             raise UserError(message) from None
-        if "ReadFile" in error.message:
-            cause = error.message.rpartition("}} ")[2].partition("[[")[0].strip()
-            raise UserError(f"Cannot read {cause.splitlines()[-1]}.") from None
+        if unread := UNREAD_FILE.search(error.message):
+            raise UserError(f"Cannot read {unread[1]}: {unread[2]}.") from None
         raise
