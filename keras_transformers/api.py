@@ -141,12 +141,13 @@ def train(
         raise UserError("Give `task` or `start_from`, not both.")
     if task is not None:
         task = _for_recipe(task, settings, "The task").following(settings.data)
+        settings = settings.model_copy(update={"model": ModelSettings()})
     are_batches = isinstance(data, tf.data.Dataset)
     if are_batches and task is None:
         raise UserError("Batches carry no class names or vocabulary; pass a `task` with them.")
     if validation_data is not None and not are_batches:
         raise UserError("`validation_data` goes with batches; a path brings its own splits.")
-    workers = Workers(strategy or strategy_for(task and task.model))
+    workers = Workers(strategy_for(task and task.model, strategy))
     folder = RunFolder(user_path(out))
 
     with stops_explained(folder, workers), folder.claimed(workers, can_repeat=task is None):
@@ -161,6 +162,7 @@ def train(
         if are_batches:
             is_timed = minutes is not None
             batches = run_data.from_datasets(task, settings, data, validation_data, is_timed)
+            run_data.check_same_order(data, workers)
         else:
             batches = run_data.from_files(task, settings, splits, workers)
         run(task, settings, batches, folder, minutes, callbacks, workers)

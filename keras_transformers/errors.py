@@ -11,6 +11,10 @@ class UserError(ValueError):
     """Bad input. The message names the file and the cause; the command line exits with 2."""
 
 
+class FolderTakenError(UserError):
+    """A run folder belongs to another run."""
+
+
 def all_or_raise(results: Iterable[Result | UserError]) -> list[Result]:
     """The results, unless one is an error: the first is raised, and the rest are not asked for."""
     collected = []

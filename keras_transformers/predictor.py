@@ -92,13 +92,31 @@ class Predictor:
                     yield outputs
                 else:
                     result = self.task.result(item.name, content, outputs, threshold)
-                    if out is not None:
-                        stem = user_path(out) / _new_stem(item.name, stems)
-                        result = self.task.write_result(result, content, stem)
-                    yield result
+                    yield (
+                        result
+                        if out is None
+                        else self._written(
+                            result, content, user_path(out) / _new_stem(item.name, stems)
+                        )
+                    )
+
+    def _written(
+        self, result: dict[str, Any], raw: bytes, stem: Path
+    ) -> dict[str, Any] | UserError:
+        try:
+            return self.task.write_result(result, raw, stem)
+        except UserError as error:
+            if not isinstance(error.__cause__, OSError):
+                raise
+            return error
 
     def evaluate(
-        self, data: str | Path, split: str | None = None, label_map: LabelMap | None = None
+        self,
+        data: str | Path,
+        split: str | None = None,
+        label_map: LabelMap | None = None,
+        *,
+        skip_bad_files: bool = False,
     ) -> dict[str, Any]:
         """The task's scores, and the number of `examples`.
 
@@ -106,14 +124,19 @@ class Predictor:
             split: Defaults to what the run held out of this data; else to the validation split,
                 the test split, or the whole of a data set without splits.
             label_map: Data class -> model label or class id, or a JSON file of that.
+            skip_bad_files: Leave out, and count, the examples that cannot be read.
         """
-        return score(self.runtime, self._examples(self._opened(data), split, label_map))
+        return score(
+            self.runtime, self._examples(self._opened(data), split, label_map, skip_bad_files)
+        )
 
     def _opened(self, data: str | Path) -> DataSet:
         self.task.check_can_predict()
         return self.task.open(user_path(data))
 
-    def _examples(self, data: DataSet, split: str | None, label_map: LabelMap | None) -> Examples:
+    def _examples(
+        self, data: DataSet, split: str | None, label_map: LabelMap | None, skip_bad: bool
+    ) -> Examples:
         wants_validation = split is None or find_split(split, [VALIDATION]) is not None
         if self.held_out and wants_validation and data.has(TRAIN) and not data.has(VALIDATION):
             held = held_out.find(self.held_out, data)
@@ -124,7 +147,10 @@ class Predictor:
                 return self.task.align(held, label_map)
         if split is None and list(data.splits) == [UNSPLIT]:
             log.info("%s has no splits, so all of it is scored.", data.location)
-        return self.task.align(data.read(split), label_map)
+        examples = (
+            data.read_checked([data.choose(split)], True)[0] if skip_bad else data.read(split)
+        )
+        return self.task.align(examples, label_map)
 
     def export(
         self,
@@ -139,6 +165,7 @@ class Predictor:
         size: tuple[int, int] | None = None,
         batch_size: int | None = None,
         xla: bool = False,
+        skip_bad_files: bool = False,
     ) -> dict[str, Any]:
         """Writes an export if it agrees with this model, and returns its `path` and the check.
 
@@ -156,6 +183,7 @@ class Predictor:
             size: The (height, width) that the network is fed.
             batch_size: A `.tflite`'s fixed batch size. Defaults to 1.
             xla: Compile the SavedModel's network. The server must then enable XLA.
+            skip_bad_files: As for `evaluate`.
         """
         self.task.check_can_predict()
         path, source = user_path(out), self.runtime.keras_task()
@@ -166,9 +194,9 @@ class Predictor:
         if data is None:
             return export(source, task, path, options)
         opened = self._opened(data)
-        examples, calibration = self._examples(opened, None, label_map), None
+        examples, calibration = self._examples(opened, None, label_map, skip_bad_files), None
         if device == "npu" and opened.has(TRAIN):
-            calibration = self._examples(opened, TRAIN, label_map)
+            calibration = self._examples(opened, TRAIN, label_map, skip_bad_files)
         return export(source, task, path, options, examples, calibration)
 
     def benchmark(self, batch_size: int = 1) -> dict[str, Any]:

@@ -110,11 +110,15 @@ def drafts_in(parent: Path) -> Iterator[Path]:
 
 
 def remove_dead_drafts(parent: Path) -> None:
-    """Those that a killed process left."""
-    if isinstance(parent, RemotePath) or not parent.is_dir():
-        return
-    for folder in [path for path in parent.iterdir() if path.name.startswith(DRAFT_PREFIX)]:
-        if (folder / ".started").exists():
+    """Those that a killed process left. No other process may be writing to a remote `parent`."""
+    drafts = (
+        [x for x in parent.iterdir() if x.name.startswith(DRAFT_PREFIX)] if parent.is_dir() else []
+    )
+    for folder in drafts:
+        if isinstance(folder, RemotePath):
+            with contextlib.suppress(OSError):
+                folder.unlink()
+        elif (folder / ".started").exists():
             with contextlib.suppress(OSError), filelock.FileLock(folder / ".lock", timeout=0):
                 shutil.rmtree(folder)
 

@@ -33,11 +33,11 @@ _Loader.add_implicit_resolver(
 def parse_yaml(text: str, source: object, as_text: bool = False) -> Any:
     """With `as_text`, every value stays a string: a class called `no` or `007` keeps its name."""
     try:
-        if _values(yaml.compose(text, yaml.BaseLoader)) > MOST_YAML_VALUES:
-            raise UserError(f"{source} expands to more than {MOST_YAML_VALUES:,} values.")
-        return yaml.load(text, yaml.BaseLoader if as_text else _Loader)
-    except (yaml.YAMLError, RecursionError) as error:
+        if _values(yaml.compose(text, yaml.BaseLoader)) <= MOST_YAML_VALUES:
+            return yaml.load(text, yaml.BaseLoader if as_text else _Loader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise UserError(f"{source} is not valid YAML: {error}") from None
+    raise UserError(f"{source} expands to more than {MOST_YAML_VALUES:,} values.")
 
 
 def _values(document: yaml.Node | None) -> int:

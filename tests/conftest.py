@@ -2,6 +2,8 @@ from keras_transformers.quiet import start_keras_quietly
 
 start_keras_quietly()
 
+import signal  # noqa: E402
+
 import hypothesis  # noqa: E402
 import keras  # noqa: E402
 import pytest  # noqa: E402
@@ -12,6 +14,8 @@ hypothesis.settings.register_profile(
     "quick", max_examples=20, deadline=None, derandomize=True, database=None
 )
 hypothesis.settings.load_profile("quick")
+# A shell makes its background jobs ignore Ctrl-C, which some tests press.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 if keras.backend.backend() == "tensorflow":
     import tensorflow as tf

@@ -1,5 +1,6 @@
 """The commands: a thin shell over the Python interface, which loads only when one of them runs."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -11,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 import keras_transformers as kt
-from keras_transformers.errors import UserError
+from keras_transformers.errors import FolderTakenError, UserError
 from keras_transformers.strict_yaml import parse_yaml
 
 app = typer.Typer(
@@ -149,6 +150,7 @@ def evaluate(
     scales: Scales = None,
     flip: Flip = None,
     ignore: Ignore = None,
+    skip_bad_files: SkipBad = False,
 ) -> None:
     """Score a model on labelled data."""
     predictor = _load(
@@ -163,7 +165,7 @@ def evaluate(
         flip=flip,
         ignore=ignore,
     )
-    _report(predictor.evaluate(data, split, label_map), as_json)
+    _report(predictor.evaluate(data, split, label_map, skip_bad_files=skip_bad_files), as_json)
 
 
 @app.command()
@@ -190,20 +192,22 @@ def train(
     """Train by a recipe, and print the run folder. The same command again resumes."""
     if out is None and os.environ.get("TF_CONFIG"):
         raise UserError("With TF_CONFIG, give --out: a folder that all the workers share.")
-    out = out or str(_new_run_folder(recipe))
-    overrides = dict(map(_key_and_value, changes or []))
-    kt.train(
-        recipe,
-        data,
-        out,
-        start_from=start_from,
-        source=source,
-        target=target,
-        minutes=minutes,
-        overrides=overrides,
-        skip_bad_files=skip_bad_files,
-    )
-    print(out)
+    options: dict[str, Any] = {
+        "start_from": start_from,
+        "source": source,
+        "target": target,
+        "minutes": minutes,
+        "overrides": dict(map(_key_and_value, changes or [])),
+        "skip_bad_files": skip_bad_files,
+    }
+    *unfinished, folder = [out] if out else _default_run_folders(recipe)
+    for earlier in unfinished:
+        with contextlib.suppress(FolderTakenError):
+            kt.train(recipe, data, earlier, **options)
+            print(earlier)
+            return
+    kt.train(recipe, data, folder, **options)
+    print(folder)
 
 
 @app.command()
@@ -234,9 +238,16 @@ def _key_and_value(change: str) -> tuple[str, Any]:
     return key.strip(), parse_yaml(value, f"--set {change}")
 
 
-def _new_run_folder(recipe: str) -> Path:
-    numbered = (Path("runs", f"{Path(recipe).stem}-{number}") for number in itertools.count(1))
-    return next(folder for folder in numbered if not folder.exists())
+def _default_run_folders(recipe: str) -> list[str]:
+    """The recipe's latest run, if it was cut short, which may be this one; then a new folder."""
+    latest = None
+    for number in itertools.count(1):
+        if not (folder := Path("runs", f"{Path(recipe).stem}-{number}")).exists():
+            break
+        latest = folder
+    return (
+        [str(latest), str(folder)] if latest and (latest / "resume.npz").exists() else [str(folder)]
+    )
 
 
 @app.command()
@@ -287,6 +298,7 @@ def export(
     whole: Whole = None,
     scales: Scales = None,
     flip: Flip = None,
+    skip_bad_files: SkipBad = False,
 ) -> None:
     """Write a SavedModel or a .tflite, if it agrees with the model."""
     sides = None if size is None else _height_and_width(size)
@@ -315,6 +327,7 @@ def export(
         size=sides,
         batch_size=batch,
         xla=xla,
+        skip_bad_files=skip_bad_files,
     )
     _report(report, as_json)
 

@@ -1,5 +1,6 @@
 """What every reader of boxes gives: one split's images, each with its objects."""
 
+import collections
 import dataclasses
 import os
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformers.data.examples import (
+    SIZE_KEY,
     ImageExamples,
     PackedClasses,
     StoredImage,
@@ -21,7 +23,7 @@ from keras_transformers.data.problems import Kind, Problems
 from keras_transformers.errors import UserError
 from keras_transformers.limits import MOST_BOXES
 
-SIZE_KEY, BOXES_KEY = "image/size", "image/boxes"
+BOXES_KEY = "image/boxes"
 NO_LABEL = -1
 
 
@@ -86,7 +88,8 @@ class BoxedImages(ImageExamples[BoxedImage]):
 
     def hold_out(self, share: float, seed: int) -> tuple[Self, Self]:
         """(the rest, a seeded `share` of the images). Both have some with objects."""
-        order = [self.images[at] for at in np.random.default_rng(seed).permutation(len(self))]
+        images = self.by_name()
+        order = [images[at] for at in np.random.default_rng(seed).permutation(len(self))]
         full = [image.name for image in order if image.object_count]
         empty = [image.name for image in order if not image.object_count]
         if len(full) < 2:
@@ -146,13 +149,13 @@ def collect(
 ) -> BoxedImages:
     """Checks each image against its annotation. Names are under `root`; `classes` are by id."""
     images = []
-    sources: dict[Path, Path] = {}
+    sources = collections.defaultdict(list)
+    for each in annotated:
+        sources[each.path].append(each.source)
     for each, header in problems.each(Kind.DAMAGED, lambda x: (x, read_header(x.path)), annotated):
         with problems.noting(Kind.BAD_BOX):
-            if each.path in sources:
-                first = sources[each.path]
-                raise UserError(f"{each.path} is annotated twice: {first}, {each.source}.")
-            sources[each.path] = each.source
+            if len(own := sources[each.path]) > 1:
+                raise UserError(f"{each.path} is annotated twice: {own[0]}, {own[1]}.")
             name = os.path.relpath(each.path, root).replace(os.sep, "/")
             boxes = _clipped(each, header, problems)
             images.append(BoxedImage(name, each.path, header.upright, boxes, header=header))

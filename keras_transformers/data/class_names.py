@@ -106,15 +106,18 @@ def _mapped(
     return mapped
 
 
-def _read_index_file(location: Path) -> dict[str, tuple[int, str]]:
-    """Folder name -> (index, name), from `*class_index.json`: `{"0": ["n01440764", "tench"]}`."""
+def index_file_for(location: Path) -> Path | None:
     files: list[Path] = []
     for folder in (location, *location.absolute().parents[:2]):
         # The folders above the data may not be the user's to list.
         with contextlib.suppress(OSError):
             files += sorted(p for p in folder.iterdir() if p.name.endswith("class_index.json"))
-    path = next((path for path in files if is_visible(path.name)), None)
-    if path is None:
+    return next((path for path in files if is_visible(path.name)), None)
+
+
+def _read_index_file(location: Path) -> dict[str, tuple[int, str]]:
+    """Folder name -> (index, name), from `*class_index.json`: `{"0": ["n01440764", "tench"]}`."""
+    if (path := index_file_for(location)) is None:
         return {}
     entries = read_json(path)
     try:

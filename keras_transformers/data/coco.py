@@ -143,7 +143,7 @@ def _classes(content: _File, used: set[int], path: Path) -> dict[int, str]:
 
 
 def _find_images(path: Path, names: list[str]) -> tuple[Path, list[Path | None]]:
-    """The one folder that holds most of them. Tools also write paths of the machine they ran on."""
+    """The folder that holds them. Tools also write paths of the machine they ran on."""
     own = path.absolute().parent
     split = _split_name(path) or path.stem.removeprefix("instances_")
     roots = [root / place for root in (path.parent, own.parent) for place in ("", "images")]
@@ -157,18 +157,19 @@ def _find_images(path: Path, names: list[str]) -> tuple[Path, list[Path | None]]
     ]
     folders += [root / place for root in roots for place in ("", "data", "JPEGImages")]
     parts = [PureWindowsPath(name).parts for name in names]
-    attempts = [parts]
-    if len({each[-1:] for each in parts}) == len(set(parts)):
-        attempts.append([each[-1:] for each in parts])
+    endings = ([each[-length:] for each in parts] for length in (3, 2, 1))
+    attempts = [parts, *(x for x in endings if x != parts and len(set(x)) == len(set(parts)))]
     finder, stride = Finder(), len(names) // NAMES_TRIED + 1
 
     def found(folder: Path, attempt: list[tuple[str, ...]]) -> list[Path | None]:
         return [finder.find(folder, each) if each else None for each in attempt]
 
-    folder, attempt = min(
-        ((folder, attempt) for attempt in attempts for folder in folders),
-        key=lambda choice: found(choice[0], choice[1][::stride]).count(None),
-    )
+    def missing(choice: tuple[Path, list[tuple[str, ...]]]) -> int:
+        # The likelier folder wins if it has most, though another has files of all those names.
+        tried = found(choice[0], choice[1][::stride])
+        return tried.count(None) if 2 * tried.count(None) > len(tried) else 0
+
+    folder, attempt = min(((x, attempt) for attempt in attempts for x in folders), key=missing)
     if names and not any(files := found(folder, attempt)):
         raise UserError(
             f"{path} lists {len(names)} image(s) that are not beside it, in images/ or in "

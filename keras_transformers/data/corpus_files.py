@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from keras_transformers.data.folders import children
-from keras_transformers.data.lines import checked_line_count, file_lines
+from keras_transformers.data.lines import Faults, checked_line_count, file_lines
 from keras_transformers.data.records import examples_in, first_bytes
 from keras_transformers.data.tables import OtherLanguagesError, Table, open_table
 from keras_transformers.errors import UserError, listing
@@ -25,8 +25,8 @@ class TwoFiles:
     def pairs(self) -> Iterator[tuple[bytes, bytes]]:
         return zip(file_lines(self.path), file_lines(self.target_path), strict=True)
 
-    def checked_count(self) -> int:
-        sources, targets = checked_line_count(self.path), checked_line_count(self.target_path)
+    def checked_count(self, faults: Faults) -> int:
+        sources, targets = (checked_line_count(x, faults) for x in (self.path, self.target_path))
         if sources != targets:
             raise UserError(
                 f"{self.path} has {sources} lines and {self.target_path} has {targets}. "
@@ -49,7 +49,7 @@ class Shards:
             for _, features in examples_in(shard):
                 yield first_bytes(features, self.keys[0]), first_bytes(features, self.keys[1])
 
-    def checked_count(self) -> int:
+    def checked_count(self, faults: Faults) -> int:
         return sum(1 for _ in self.pairs())
 
 

@@ -16,6 +16,9 @@ from keras_transformers.quiet import log
 class Examples(Protocol):
     """One split of a data set."""
 
+    @property
+    def location(self) -> Path: ...
+
     def __len__(self) -> int: ...
 
     def example_names(self) -> list[str]: ...
@@ -27,8 +30,11 @@ class Examples(Protocol):
     def stream(self, shuffle_seed: int | None = None) -> tf.data.Dataset:
         """One pass over (name, raw input, target)."""
 
-    def checked(self, problems: Problems) -> Self:
-        """Without the examples whose inputs cannot be read, which are noted."""
+    def checked(self, problems: Problems, thorough: bool) -> Self:
+        """Without the examples whose inputs cannot be read, which are noted.
+
+        Unless it is `thorough`, a large split may be checked only as far as is quick.
+        """
 
     def digest(self) -> int:
         """Changes when examples are added, removed or labelled anew."""
@@ -63,4 +69,4 @@ class DataSet:
     def read_checked(self, names: Sequence[str], skip_bad: bool) -> list[Any]:
         """The splits of these exact names, with every input checked, and one report for all."""
         with self.problems.reported(skip_bad):
-            return [self.splits[name]().checked(self.problems) for name in names]
+            return [self.splits[name]().checked(self.problems, thorough=skip_bad) for name in names]

@@ -17,10 +17,11 @@ from keras_transformers.data.graph_errors import in_python
 from keras_transformers.data.image_headers import File, Header, read_header
 from keras_transformers.data.problems import Kind, Problems
 from keras_transformers.errors import UserError
+from keras_transformers.quiet import log
 from keras_transformers.schema import Record
 from keras_transformers.storage import reading
 
-IMAGE_KEY, NAME_KEY = "image/encoded", "image/filename"
+IMAGE_KEY, NAME_KEY, SIZE_KEY = "image/encoded", "image/filename", "image/size"
 # About ten seconds of decoding. A small image costs as much as one of `LEAST_PIXELS`.
 PIXELS_DECODED, LEAST_PIXELS = 10**9, 10**5
 
@@ -81,14 +82,18 @@ class ImageExamples(abc.ABC, Generic[Image]):
         wanted = set(names)
         return dataclasses.replace(self, images=[i for i in self.images if i.name in wanted])
 
+    def by_name(self) -> list[Image]:
+        """What is held out must not depend on the order, which packing changes."""
+        return sorted(self.images, key=lambda image: image.name)
+
     def digest(self) -> int:
         digest = 0
         for image in self.images:
             digest = zlib.crc32(os.fsencode(image.name) + self.target_bytes(image), digest)
         return digest
 
-    def _records(self) -> list[records.Record]:
-        return [image.path for image in self.images if isinstance(image.path, records.Record)]
+    def _records(self) -> list[records.RecordBytes]:
+        return [image.path for image in self.images if isinstance(image.path, records.RecordBytes)]
 
     def shuffled(self, random: np.random.Generator) -> np.ndarray:
         """The rows, in a random order that is quick to read."""
@@ -117,16 +122,20 @@ class ImageExamples(abc.ABC, Generic[Image]):
             rows = self.shuffled(np.random.default_rng(shuffle_seed))
         return tf.data.Dataset.from_tensor_slices(rows).map(self.reader(), tf.data.AUTOTUNE)
 
-    def checked(self, problems: Problems) -> Self:
-        """All headers are read. Files that end oddly are decoded, and in a small set all are."""
+    def checked(self, problems: Problems, thorough: bool) -> Self:
+        """All headers are read. Files that end oddly are decoded, and in a small split all are."""
         if self.is_checked:
             return self
         known = [(image, image.header) for image in self.images if image.header]
         unknown = [image for image in self.images if not image.header]
         known += problems.each(Kind.DAMAGED, lambda x: (x, read_header(x.path)), unknown)
         is_small = sum(max(header.pixels, LEAST_PIXELS) for _, header in known) <= PIXELS_DECODED
-        good = [image for image, header in known if header.ends_properly and not is_small]
-        doubtful = [image for image, header in known if is_small or not header.ends_properly]
+        if not (all_of_them := is_small or thorough):
+            log.info(
+                "Checking the headers and ends of %d images, without decoding all.", len(known)
+            )
+        good = [image for image, header in known if header.ends_properly and not all_of_them]
+        doubtful = [image for image, header in known if all_of_them or not header.ends_properly]
         good += problems.each(Kind.DAMAGED, _decodable, doubtful)
         if not good:
             raise UserError(f"{self.location} has no image that can be read.")
@@ -142,7 +151,9 @@ class ImageExamples(abc.ABC, Generic[Image]):
         )
 
 
-def packed_images(shards: Sequence[Path]) -> Iterator[tuple[str, records.Record, records.Features]]:
+def packed_images(
+    shards: Sequence[Path],
+) -> Iterator[tuple[str, records.RecordBytes, records.Features]]:
     """Each image's name, its content and all its features."""
     for record, features in records.scan(shards):
         yield os.fsdecode(records.first_bytes(features, NAME_KEY)), record.at(IMAGE_KEY), features

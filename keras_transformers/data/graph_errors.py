@@ -13,6 +13,11 @@ START, END = "<<<", ">>>"
 UNREAD_FILE = re.compile(r"Iterator::\S+ (.+); (.+)\s+\[\[.*ReadFile")
 
 
+def cause_of(error: tf.errors.OpError) -> str:
+    """Its first line, without the nodes that it came through."""
+    return error.message.rpartition("}} ")[2].partition("\n")[0]
+
+
 def in_python(function: Callable[..., Any], arguments: list[tf.Tensor], types: Any) -> Any:
     """`tf.numpy_function`, for a function that may raise `UserError`."""
 

@@ -6,15 +6,16 @@ import struct
 from pathlib import Path
 from typing import TypeAlias
 
+import tensorflow as tf
 from PIL import Image
 
-from keras_transformers.data.decoding import DAMAGED, TOO_LARGE
-from keras_transformers.data.exif import ORIENTATION_TAG, UPRIGHT
-from keras_transformers.data.records import Record
+from keras_transformers.data.decoding import DAMAGED, TOO_LARGE, decode_image
+from keras_transformers.data.exif import ORIENTATION_TAG, UPRIGHT, orientation
+from keras_transformers.data.records import RecordBytes
 from keras_transformers.errors import UserError
 from keras_transformers.limits import LONGEST_SIDE, MOST_PIXELS
 
-File: TypeAlias = Path | Record
+File: TypeAlias = Path | RecordBytes
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
 ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")
@@ -56,10 +57,20 @@ def read_header(path: File) -> Header:
     except Image.DecompressionBombError as error:
         raise UserError(f"{path} {TOO_LARGE}.") from error
     except (OSError, SyntaxError, ValueError) as error:
-        cause = getattr(error, "strerror", None)
-        raise UserError(
-            f"Cannot read {path}: {cause}." if cause else f"{path} {DAMAGED}."
-        ) from None
+        if cause := getattr(error, "strerror", None):
+            raise UserError(f"Cannot read {path}: {cause}.") from None
+    return _by_decoding(path)
+
+
+def _by_decoding(path: File) -> Header:
+    """Pillow refuses some files for their metadata. What `predict` takes, training must."""
+    encoded = tf.constant(path.read_bytes())
+    try:
+        height, width, _ = decode_image(encoded).shape
+    except tf.errors.InvalidArgumentError:
+        raise UserError(f"{path} {DAMAGED}.") from None
+    turn = int(orientation(encoded))
+    return Header((width, height) if turn >= 5 else (height, width), turn, ends_properly=True)
 
 
 def _orientation(block: bytes | None) -> int:
@@ -67,7 +78,7 @@ def _orientation(block: bytes | None) -> int:
     exif = Image.Exif()
     try:
         exif.load(block or b"")
-        orientation = exif.get(ORIENTATION_TAG)
-    except (SyntaxError, ValueError, struct.error):
+        value = exif.get(ORIENTATION_TAG)
+    except (SyntaxError, TypeError, ValueError, struct.error):
         return UPRIGHT
-    return int(orientation) if orientation and orientation in range(9) else UPRIGHT
+    return int(value) if value and value in range(9) else UPRIGHT

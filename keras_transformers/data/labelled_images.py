@@ -33,7 +33,7 @@ class LabelledImages(ImageExamples[LabelledImage]):
     def hold_out(self, share: float, seed: int) -> tuple[Self, Self]:
         """(the rest, a seeded `share` of each class). Each class keeps an example to train on."""
         by_class = collections.defaultdict(list)
-        for image in self.images:
+        for image in self.by_name():
             by_class[image.label].append(image.name)
         random, rest, held = np.random.default_rng(seed), [], []
         for _, names in sorted(by_class.items()):

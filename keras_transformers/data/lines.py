@@ -6,10 +6,13 @@ import io
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
 from keras_transformers.errors import UserError
 from keras_transformers.limits import LONGEST_LINE
+
+Faults: TypeAlias = dict[int, str]
+"""What is wrong with a corpus's pairs, by row."""
 
 
 def file_lines(path: Path) -> Iterator[bytes]:
@@ -54,12 +57,15 @@ def checked_text(line: bytes, name: str) -> bytes:
     return line
 
 
-def checked_line_count(path: Path) -> int:
+def checked_line_count(path: Path, faults: Faults, first_line: int = 1) -> int:
     count, line, name = 0, b"", str(path)
     for count, line in enumerate(file_lines(path), start=1):
-        checked_text(line, f"{name}:{count}")
+        try:
+            checked_text(line, f"{name}:{count}")
+        except UserError as error:
+            faults[max(count - first_line, 0)] = str(error)
     if count == 1 and line.count(b"\r") > 1:
         raise UserError(
             f"{path} ends its lines with carriage returns alone. Save it with newlines."
         )
-    return count
+    return max(count - first_line + 1, 0)

@@ -62,7 +62,7 @@ class MaskClasses:
             void |= {IGNORED} - names.keys()
             unlisted = sorted(first_seen.keys() - names.keys() - void)
             if unlisted and (void & first_seen.keys() or unlisted != [max(names) + 1]):
-                raise self._out_of_range(unlisted, first_seen)
+                raise OutOfRangeError(self, unlisted, first_seen[unlisted[0]])
             if unlisted and min(names) not in first_seen:
                 raise UserError(
                     f"The masks, such as {first_seen[unlisted[0]]}, hold {unlisted[0]} and never "
@@ -81,11 +81,14 @@ class MaskClasses:
         ids = self.ids and [id for id, x in zip(self.ids, self.names, strict=True) if x in names]
         return dataclasses.replace(self, names=names, void=void, ids=ids or list(names))
 
-    def _out_of_range(self, values: list[int], first_seen: Mapping[int, object]) -> UserError:
-        return UserError(
-            f"{first_seen[values[0]]} holds the value {values[0]}, which is out of range: "
-            f"{self.source} has classes from {min(self.names)} to {max(self.names)}. The masks' "
-            f"unlisted values are {listing(values, 10)}. To ignore one, set data.ignore."
+
+class OutOfRangeError(UserError):
+    def __init__(self, classes: MaskClasses, values: list[int], mask: object) -> None:
+        self.values = values
+        super().__init__(
+            f"{mask} holds the value {listing(values, 10)}, which is out of range: "
+            f"{classes.source} has classes from {min(classes.names)} to {max(classes.names)}. "
+            "To ignore one, set data.ignore."
         )
 
 

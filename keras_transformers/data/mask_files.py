@@ -46,7 +46,9 @@ def _values(path: File, colours: Colours) -> np.ndarray:
             if file.format in ("JPEG", "MPO"):
                 raise UserError(f"{path} is a JPEG, which blurs class values. Save masks as PNG.")
             mask = ImageOps.exif_transpose(file)
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except UserError:
+        raise
+    except (OSError, SyntaxError, TypeError, ValueError, Image.DecompressionBombError) as error:
         raise UserError(f"{path} is damaged, or is not a mask that can be read: {error}") from error
 
     if mask.mode == "P" and colours:

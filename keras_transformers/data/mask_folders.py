@@ -61,7 +61,7 @@ def find(data: Path, problems: Problems) -> MaskFolder:
             "beside it as NAME_mask.png. VOC, ADE20K, Cityscapes and Pascal Context work as is."
         )
     if not (pairs := _paired(images, masks, problems)):
-        raise UserError(f"No mask under {data} has an image of its name.{problems.listing()}")
+        raise UserError(f"No mask under {data} can be paired with an image.{problems.listing()}")
     bare = [path for found in images.values() for path in found if path not in pairs]
     report_skipped(bare, data, "without a mask")
 
@@ -115,34 +115,47 @@ def _by_folder_names(pictures: list[Path]) -> tuple[Named, Named]:
 
 def _paired(images: Named, masks: Named, problems: Problems) -> dict[Path, Path]:
     pairs: dict[Path, Path] = {}
+    doubled = set()
     for name, found in masks.items():
         for mask in found:
             if name not in images:
                 problems.note(Kind.MISSING, f"There is no image for {mask}.")
                 continue
-            if (image := _nearest(mask, images[name])) in pairs:
-                raise UserError(f"{image} has two masks: {pairs[image]} and {mask}. Keep one.")
-            pairs[image] = mask
-    return pairs
+            with problems.noting(Kind.DAMAGED):
+                if (image := _nearest(mask, images[name])) in pairs:
+                    doubled.add(image)
+                    raise UserError(f"{image} has two masks: {pairs[image]} and {mask}. Keep one.")
+                pairs[image] = mask
+    return {image: mask for image, mask in pairs.items() if image not in doubled}
 
 
 def _nearest(path: Path, images: list[Path]) -> Path:
     """Names such as 001.jpg recur, in folders that are named like those of their masks."""
     if len(images) == 1:
         return images[0]
-    (second, other), (best, image) = sorted((_likeness(path.parent, x.parent), x) for x in images)[
-        -2:
-    ]
-    if best == second:
-        raise UserError(f"Cannot tell whether {path} goes with {image} or with {other}.")
-    return image
+    other, best = _by_likeness(path.parent, tuple(image.parent for image in images))
+    if best[0] == other[0]:
+        raise UserError(
+            f"Cannot tell whether {path} goes with {images[best[1]]} or with {images[other[1]]}."
+        )
+    return images[best[1]]
 
 
 @functools.lru_cache(maxsize=4096)
-def _likeness(first: Path, second: Path) -> tuple[int, int]:
+def _by_likeness(folder: Path, others: tuple[Path, ...]) -> list[tuple[tuple[int, int], int]]:
+    """The two likest and their places. Letters, which are slow to compare, only break ties."""
+    shared = [len({*folder.parts}.intersection(other.parts)) for other in others]
+    most = max(shared)
+    return sorted(
+        ((count, _likeness(folder, other) if count == most else 0), at)
+        for at, (count, other) in enumerate(zip(shared, others, strict=True))
+    )[-2:]
+
+
+def _likeness(first: Path, second: Path) -> int:
     matcher = difflib.SequenceMatcher(None, str(first), str(second), autojunk=False)
     shared_letters = sum(block.size for block in matcher.get_matching_blocks())
-    return len({*first.parts} & {*second.parts}), 3 * shared_letters - len(str(second))
+    return 3 * shared_letters - len(str(second))
 
 
 def _listed_splits(

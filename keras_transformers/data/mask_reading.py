@@ -6,6 +6,7 @@ from pathlib import Path
 
 from keras_transformers.data import mask_classes, mask_folders, masked_images, packing
 from keras_transformers.data.data_set import DataSet
+from keras_transformers.data.mask_classes import OutOfRangeError
 from keras_transformers.data.masked_images import MaskedImage, MaskedImages, first_seen
 from keras_transformers.data.problems import Kind, Problems
 from keras_transformers.errors import UserError
@@ -35,10 +36,27 @@ def open_data(data: Path, ignore: int | None) -> DataSet:
         if set(values) == {0, 1, 255} and ignore is None:
             _check_one_foreground(seen, values)
         listed = folder.classes or mask_classes.from_values(values, data)
-        return MaskedImages.of(data, listed.fitted(values, ignore), own)
+        try:
+            classes = listed.fitted(values, ignore)
+        except OutOfRangeError as error:
+            wrong = _rare(error.values, seen)
+            for each in (each for each in seen if each.values & wrong):
+                problems.note(
+                    Kind.DAMAGED, OutOfRangeError(listed, sorted(each.values & wrong), each.mask)
+                )
+            own, seen = ([x for x in images if not x.values & wrong] for images in (own, seen))
+            if not own:
+                raise
+            classes = listed.fitted(first_seen(seen), ignore)
+        return MaskedImages.of(data, classes, own)
 
     splits = {name: functools.partial(read, paths) for name, paths in folder.splits.items()}
     return DataSet(data, splits, problems)
+
+
+def _rare(values: list[int], images: Sequence[MaskedImage]) -> set[int]:
+    """Those that are the faults of some masks. One that most have is the data set's way."""
+    return {x for x in values if 2 * sum(x in image.values for image in images) < len(images)}
 
 
 def _check_one_foreground(images: Sequence[MaskedImage], values: Mapping[int, object]) -> None:

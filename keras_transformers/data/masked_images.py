@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from keras_transformers.data.examples import ImageExamples, StoredImage, packed_images
+from keras_transformers.data.examples import SIZE_KEY, ImageExamples, StoredImage, packed_images
 from keras_transformers.data.graph_errors import in_python
 from keras_transformers.data.image_headers import File, Header, read_header
 from keras_transformers.data.mask_classes import MaskClasses
@@ -20,7 +20,7 @@ from keras_transformers.errors import UserError
 from keras_transformers.losses.pixel_loss import IGNORED
 from keras_transformers.schema import Record
 
-MASK_KEY, SIZE_KEY = "image/segmentation/class/encoded", "image/size"
+MASK_KEY = "image/segmentation/class/encoded"
 VALUES_KEY, DIGEST_KEY = "image/segmentation/values", "image/segmentation/crc32"
 
 
@@ -79,7 +79,7 @@ class MaskedImages(ImageExamples[MaskedImage]):
         """(the rest, a seeded `share` of the images)."""
         if len(self) < 2:
             raise UserError(f"{self.location} has one image: none is left to validate on.")
-        names = np.random.default_rng(seed).permutation(self.example_names()).tolist()
+        names = np.random.default_rng(seed).permutation([x.name for x in self.by_name()]).tolist()
         count = min(max(1, round(share * len(self))), len(self) - 1)
         return self.only(names[count:]), self.only(names[:count])
 

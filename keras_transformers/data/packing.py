@@ -10,17 +10,21 @@ from typing import Annotated, Any
 import pydantic
 import tensorflow as tf
 
+from keras_transformers.data.class_names import index_file_for
 from keras_transformers.data.data_set import DataSet, Examples
 from keras_transformers.data.folders import is_visible
 from keras_transformers.data.records import serialized
+from keras_transformers.data.splits import TRAIN, VALIDATION, find_split
 from keras_transformers.errors import UserError, listing
 from keras_transformers.quiet import log
 from keras_transformers.schema import Record
 from keras_transformers.storage import (
+    read_bytes,
     read_json,
     remove_dead_drafts,
     staged,
     versioned_json,
+    write_bytes,
     write_text,
 )
 
@@ -48,13 +52,15 @@ Unpacker = Callable[[Path, dict[str, Any], list[Path]], Examples]
 def pack(data: DataSet, task: str, out: Path, skip_bad: bool) -> dict[str, int]:
     """Returns the number of examples in each split."""
     leftovers = _leftovers(out)
-    splits = dict(zip(data.splits, data.read_checked([*data.splits], skip_bad), strict=True))
+    splits = _usable_splits(data, skip_bad)
     _write_manifest(out, _Manifest(task=task, splits={}))
     remove_dead_drafts(out)
     for shard in leftovers:
         shard.unlink()
     written: dict[str, _Split] = {}
     for place, (name, examples) in enumerate(splits.items()):
+        if index := index_file_for(examples.location):
+            write_bytes(out / index.name, read_bytes(index))
         header, features = examples.packed()
         stem = name if re.fullmatch(r"[A-Za-z]\w*", name) else f"{place}_data"
         shards = _write_shards(out, stem, map(serialized, features))
@@ -62,6 +68,20 @@ def pack(data: DataSet, task: str, out: Path, skip_bad: bool) -> dict[str, int]:
         log.info("Packed %d examples into %d shard(s) of %s.", len(examples), len(shards), stem)
     _write_manifest(out, _Manifest(task=task, splits=written))
     return {name or "all": split.examples for name, split in written.items()}
+
+
+def _usable_splits(data: DataSet, skip_bad: bool) -> dict[str, Examples]:
+    """A test split often has no labels, and a stray folder may look like a split."""
+    needed, splits = [find_split(role, data.splits) for role in (TRAIN, VALIDATION)], {}
+    with data.problems.reported(skip_bad):
+        for name, read in data.splits.items():
+            try:
+                splits[name] = read().checked(data.problems, thorough=True)
+            except UserError as error:
+                if name in needed or needed == [None, None]:
+                    raise
+                log.warning("The split %r is left out: %s", name, error)
+    return splits
 
 
 def _leftovers(out: Path) -> list[Path]:

@@ -16,9 +16,10 @@ import tensorflow as tf
 from keras_transformers.data import packing
 from keras_transformers.data.corpus_files import Shards, TwoFiles, find_corpora
 from keras_transformers.data.data_set import DataSet
-from keras_transformers.data.problems import Problems
+from keras_transformers.data.lines import Faults
+from keras_transformers.data.problems import Kind, Problems
 from keras_transformers.data.splits import ALIASES, UNSPLIT, choose_split, role_of, split_word
-from keras_transformers.data.tables import Table
+from keras_transformers.data.tables import Table, columns_by_name
 from keras_transformers.errors import UserError, listing
 from keras_transformers.schema import Record
 
@@ -43,10 +44,19 @@ class ParallelText:
     left_out: frozenset[int] = frozenset()
 
     @classmethod
-    def read(cls, files: TwoFiles | Table | Shards, languages: Languages) -> Self:
-        if not (total := files.checked_count()):
-            raise UserError(f"{files.path} is empty.")
-        return cls(files, languages, total)
+    def read(
+        cls, files: TwoFiles | Table | Shards, languages: Languages, problems: Problems
+    ) -> Self:
+        faults: Faults = {}
+        try:
+            total = files.checked_count(faults)
+        finally:
+            # If the files' lengths differ, these may be why.
+            for fault in faults.values():
+                problems.note(Kind.BAD_LINE, fault)
+        if total == len(faults):
+            raise UserError(f"{files.path} {'has no usable line' if total else 'is empty'}.")
+        return cls(files, languages, total, left_out=frozenset(faults))
 
     @property
     def location(self) -> Path:
@@ -67,11 +77,13 @@ class ParallelText:
 
     def hold_out(self, share: float, seed: int) -> tuple[Self, Self]:
         """(the rest, a seeded `share` of the pairs)."""
-        if self.total < 2:
+        if len(self) < 2:
             raise UserError(f"{self.location} has one pair: none is left to validate on.")
-        count = min(max(1, round(share * self.total)), self.total - 1, MOST_HELD_OUT)
-        held = frozenset(random.Random(seed).sample(range(self.total), count))
-        return dataclasses.replace(self, left_out=held), dataclasses.replace(self, kept=held)
+        count = min(max(1, round(share * len(self))), len(self) - 1, MOST_HELD_OUT)
+        drawn = random.Random(seed).sample(range(self.total), count + len(self.left_out))
+        held = frozenset([*filter(self._uses, drawn)][:count])
+        rest = dataclasses.replace(self, left_out=self.left_out | held)
+        return rest, dataclasses.replace(self, kept=held)
 
     def pairs(self) -> Iterator[tuple[bytes, bytes]]:
         return itertools.compress(self.files.pairs(), map(self._uses, range(self.total)))
@@ -102,7 +114,7 @@ class ParallelText:
         rows = rows.map(lambda line, pair: (prefix + tf.as_string(line), *pair))
         return rows if shuffle_seed is None else rows.shuffle(SHUFFLE_BUFFER, shuffle_seed)
 
-    def checked(self, problems: Problems) -> Self:
+    def checked(self, problems: Problems, thorough: bool) -> Self:
         """Every line was, when it was counted."""
         return self
 
@@ -114,26 +126,36 @@ class ParallelText:
 
     def packed(self) -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:
         features = (dict(zip(SIDES, pair, strict=True)) for pair in self.pairs())
-        return dict(zip(SIDES, self.languages, strict=True)), features
+        header = dict(zip(SIDES, self.languages, strict=True))
+        is_bare = isinstance(self.files, Table) and self.files.first_line == 1
+        return header | {"table": self.location.name if is_bare else None}, features
 
 
 class _Packed(Record):
     source: str | None
     target: str | None
+    table: str | None
+    """The name of a TSV, which may tell the languages if they were not given."""
 
 
 def _unpack(
     languages: Languages, folder: Path, header: dict[str, Any], shards: list[Path]
 ) -> ParallelText:
-    """Pairs that were packed with their languages serve both directions."""
-    stored = tuple(dict(_Packed.parse(header, folder)).values())
-    for step in (1, -1):
-        own = stored[::step]
+    """The pairs serve both directions."""
+    packed = _Packed.parse(header, folder)
+    stored = [packed.source, packed.target]
+    orders = [(0, 1), (1, 0)]
+    if packed.table and not all(stored):
+        orders = [columns_by_name(folder / packed.table, [x.lower() for x in languages if x])]
+    for first, second in orders:
+        own = stored[first], stored[second]
         if all(
             not a or not b or a.lower() == b.lower() for a, b in zip(languages, own, strict=True)
         ):
-            source, target = SIDES[::step]
-            return ParallelText.read(Shards(shards[0], shards, (source, target)), (own[0], own[1]))
+            files = Shards(shards[0], shards, (SIDES[first], SIDES[second]))
+            return ParallelText.read(
+                files, (own[0] or languages[0], own[1] or languages[1]), Problems(folder)
+            )
     raise UserError(f"{folder} holds {listing(stored)}; wanted are {listing(languages)}.")
 
 
@@ -157,15 +179,15 @@ class _Corpora(DataSet):
 
 
 def open_data(data: Path, source: str | None, target: str | None) -> DataSet:
-    languages = source, target
+    languages, problems = (source, target), Problems(data)
     if packed := packing.find_splits(data, "translation", functools.partial(_unpack, languages)):
-        return _Corpora(data, packed, Problems(data))
+        return _Corpora(data, packed, problems)
     splits = {
-        name: functools.partial(ParallelText.read, files, languages)
+        name: functools.partial(ParallelText.read, files, languages, problems)
         for name, files in find_corpora(data, source, target).items()
     }
     first, *others = splits
     if others or (data.is_dir() and split_word(first)):
-        return _Corpora(data, splits, Problems(data))
+        return _Corpora(data, splits, problems)
     # One file, or one corpus whose name is no split's, is data without splits.
-    return _Corpora(data, {UNSPLIT: splits[first]}, Problems(data), first)
+    return _Corpora(data, {UNSPLIT: splits[first]}, problems, first)

@@ -17,16 +17,14 @@ Result = TypeVar("Result")
 
 MOST_NAMED, MOST_NAMED_IF_HARMLESS = 100, 3
 ITEMS_A_JOB = 32
-ADVICE = (
-    "Mend or remove them. To go on without the examples that they affect, add --skip-bad-files "
-    "to `train` or `pack`."
-)
+ADVICE = "Mend or remove them, or add --skip-bad-files to go on without the examples they affect."
 
 
 class Kind(enum.Enum):
     DAMAGED = "file(s) that cannot be used"
     MISSING = "missing file(s)"
     BAD_BOX = "bad box(es) or annotation(s)"
+    BAD_LINE = "line(s) that cannot be used"
     NO_AREA = "box(es) with no area inside the image, which are left out"
     NO_IMAGE = "label file(s) without an image, which are left out"
 

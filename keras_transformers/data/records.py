@@ -16,6 +16,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
+from keras_transformers.data.graph_errors import cause_of
 from keras_transformers.errors import UserError
 from keras_transformers.storage import reading
 
@@ -40,7 +41,7 @@ class Block:
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Record:
+class RecordBytes:
     """The bytes under `key` in one record. It stands in for the `Path` of a file."""
 
     block: Block
@@ -52,8 +53,8 @@ class Record:
     def __str__(self) -> str:
         return f"{self.block.shard}, record {self.index},"
 
-    def at(self, key: str) -> "Record":
-        return Record(self.block, self.index, self.start, self.size, key)
+    def at(self, key: str) -> "RecordBytes":
+        return RecordBytes(self.block, self.index, self.start, self.size, key)
 
     def read_bytes(self) -> bytes:
         serialized = self.block.content(self.block)[self.start : self.start + self.size]
@@ -87,8 +88,7 @@ def examples_in(shard: Path, file: Path | None = None) -> Iterator[tuple[int, Fe
         for batch in tf.data.TFRecordDataset(str(file or shard)).batch(64).as_numpy_iterator():
             yield from ((len(record), _parsed(record, shard)) for record in batch)
     except tf.errors.OpError as error:
-        cause = error.message.rpartition("}} ")[2].splitlines()[0]
-        raise UserError(f"Cannot read the records of {shard}: {cause}") from error
+        raise UserError(f"Cannot read the records of {shard}: {cause_of(error)}") from error
 
 
 def _parsed(record: bytes, shard: Path) -> Features:
@@ -98,7 +98,7 @@ def _parsed(record: bytes, shard: Path) -> Features:
         raise UserError(f"{shard} is damaged, or is not a TFRecord of tf.train.Example.") from error
 
 
-def scan(shards: Sequence[Path]) -> Iterator[tuple[Record, Features]]:
+def scan(shards: Sequence[Path]) -> Iterator[tuple[RecordBytes, Features]]:
     """Every record, with a handle to read it again by."""
 
     @functools.lru_cache(BLOCKS_KEPT)
@@ -115,7 +115,7 @@ def scan(shards: Sequence[Path]) -> Iterator[tuple[Record, Features]]:
             if block is None or block.size >= BLOCK_BYTES:
                 start, number = block.start + block.size if block else 0, number + 1
                 block = Block(number, shard, file, start, 0, content)
-            yield Record(block, index, block.size + BEFORE, size), features
+            yield RecordBytes(block, index, block.size + BEFORE, size), features
             block.size += BEFORE + size + AFTER
 
 
@@ -132,7 +132,7 @@ def _unzipped(shard: Path, owner: object) -> Path:
     return copy
 
 
-def mixed(records: Sequence[Record], random: np.random.Generator) -> np.ndarray:
+def mixed(records: Sequence[RecordBytes], random: np.random.Generator) -> np.ndarray:
     """A random order in which each block is read about once."""
     _, blocks = np.unique([record.block.number for record in records], return_inverse=True)
     count = blocks.max() + 1

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from keras_transformers.data.lines import checked_line_count, file_lines
+from keras_transformers.data.lines import Faults, checked_line_count, file_lines
 from keras_transformers.errors import UserError, listing
 
 # How spreadsheets and pandas write a cell that holds a quotation mark.
@@ -46,21 +46,25 @@ class Table:
     width: int = 2
     first_line: int = 1
 
-    def pairs(self) -> Iterator[tuple[bytes, bytes]]:
-        lines = enumerate(file_lines(self.path), start=1)
-        for number, line in itertools.islice(lines, self.first_line - 1, None):
-            cells = line.split(b"\t") if line.strip() else [b""] * self.width
-            if len(cells) != self.width:
-                raise UserError(
-                    f"{self.path}:{number} has {len(cells)} tab-separated column(s), not "
-                    f"{self.width}. A table of more than two needs a first line that names them."
-                )
-            source, target = (_unquoted(cells[column]) for column in self.columns)
-            yield source, target
+    def _rows(self) -> Iterator[list[bytes]]:
+        lines = itertools.islice(file_lines(self.path), self.first_line - 1, None)
+        return (line.split(b"\t") if line.strip() else [b""] * self.width for line in lines)
 
-    def checked_count(self) -> int:
-        checked_line_count(self.path)
-        return sum(1 for _ in self.pairs())
+    def pairs(self) -> Iterator[tuple[bytes, bytes]]:
+        for cells in self._rows():
+            source, target = (cells[at] if at < len(cells) else b"" for at in self.columns)
+            yield _unquoted(source), _unquoted(target)
+
+    def checked_count(self, faults: Faults) -> int:
+        count = checked_line_count(self.path, faults, self.first_line)
+        for row, cells in enumerate(self._rows()):
+            if len(cells) != self.width:
+                faults[row] = (
+                    f"{self.path}:{row + self.first_line} has {len(cells)} tab-separated "
+                    f"column(s), not {self.width}. A table of more than two needs a first line "
+                    "that names them."
+                )
+        return count
 
 
 def _unquoted(cell: bytes) -> bytes:
@@ -81,15 +85,18 @@ def open_table(path: Path, languages: list[str]) -> Table:
         raise OtherLanguagesError(
             f"{path} has the columns {listing(header)}; {_wanted(languages)}."
         )
+    return Table(path, columns_by_name(path, languages))
 
+
+def columns_by_name(path: Path, languages: list[str]) -> tuple[int, int]:
     # A region, as in `pt-BR`, is no word of its own.
     words = re.split(r"[-_.]", re.sub(r"(?<=[a-z]{2})[-_][A-Z]{2}(?=[-_.])", "", path.name))
     if columns := _places(languages, words):
-        return Table(path, (0, 1) if columns[0] < columns[1] else (1, 0))
+        return (0, 1) if columns[0] < columns[1] else (1, 0)
     named = [word for word in words if word in CODES]
     if len(languages) == len(named) == 2:
         raise OtherLanguagesError(f"{path} is named for {listing(named)}; {_wanted(languages)}.")
-    return Table(path)
+    return 0, 1
 
 
 def _wanted(languages: list[str]) -> str:

@@ -4,15 +4,16 @@ import re
 from pathlib import Path
 
 from keras_transformers.data import records
+from keras_transformers.data.examples import IMAGE_KEY
 from keras_transformers.data.folders import children
-from keras_transformers.data.labelled_images import LabelledImage, LabelledImages
+from keras_transformers.data.labelled_images import LABEL_KEY, LabelledImage, LabelledImages
 from keras_transformers.data.splits import ALIASES, UNSPLIT, split_word
 from keras_transformers.errors import UserError, listing
 from keras_transformers.storage import read_text
 
 SHARD_NAME = re.compile(r"(\.tfrec(ords?)?(-\d+-of-\d+)?|-\d+-of-\d+)(\.gz)?$", re.IGNORECASE)
-IMAGE_KEYS = ("image/encoded", "image")
-LABEL_KEYS = ("image/class/label", "label")
+IMAGE_KEYS = (IMAGE_KEY, "image")
+LABEL_KEYS = (LABEL_KEY, "label")
 NAME_KEYS = ("image/class/synset", "image/class/text")
 NAME_FILES = ("labels.txt", "classes.txt", "label.labels.txt")
 
@@ -34,7 +35,7 @@ def find_splits(root: Path) -> dict[str, list[Path]]:
 def read(shards: list[Path], root: Path) -> LabelledImages:
     """Passes over the records once to count them and find their classes."""
     _check_complete(shards)
-    found: list[tuple[records.Record, int]] = []
+    found: list[tuple[records.RecordBytes, int]] = []
     names: dict[int, str] = {}
     for record, features in records.scan(shards):
         image, number, name = _parts(features, record.block.shard)

@@ -64,7 +64,8 @@ def _listed_splits(data: Path, files: list[Path], problems: Problems) -> dict[st
 def _parse(path: Path) -> _Document | None:
     """None for XML of another kind."""
     content = read_bytes(path, LARGEST_TEXT_FILE)
-    if b"<!ENTITY" in content:
+    # Without the zeros that UTF-16 has between the letters.
+    if b"<!ENTITY" in content.replace(b"\0", b""):
         raise UserError(f"{path} declares XML entities, which are never expanded.")
     try:
         root = ElementTree.fromstring(content.lstrip())

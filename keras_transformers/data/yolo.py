@@ -37,7 +37,8 @@ def find_splits(data: Path, problems: Problems) -> dict[str, Callable[[], BoxedI
             image for image in images if image.parent in folders or "images" in _key(root, image)
         ]
         splits = by_split_folder(root, own)
-    splits = {name: own for name, own in splits.items() if not files.keys().isdisjoint(own)}
+    for name in [name for name, own in splits.items() if files.keys().isdisjoint(own)]:
+        report_skipped(splits.pop(name), root, f"since the split {name!r} has no label files")
     unlisted = sorted(files.keys() - {image for own in splits.values() for image in own})
     report_skipped(unlisted, root, "in no split")
     return {
@@ -69,7 +70,8 @@ def _read(
     data = project.root
     folders = {files[image].parent for image in images if image in files} - {data}
     for text in unclaimed:
-        if text.parent in folders and text.name != "classes.txt":
+        is_label = text.parent in folders or "labels" in _key(data, text)[:-1]
+        if is_label and text.name != "classes.txt":
             problems.note(Kind.NO_IMAGE, text)
     if absent := sum(image not in files for image in images):
         log.warning("%s: %d image(s) have no label file, and count as empty.", data, absent)

@@ -48,21 +48,29 @@ class Checkpoints:
         if time.monotonic() - self._saved_at >= wait:
             self.save()
 
-    def save(self, is_best: bool = False, with_state: bool = True) -> None:
+    def save(self, best_score: float | None = None, with_state: bool = True) -> None:
         start = time.monotonic()
-        self._save_model(is_best)
+        self._save_model(best_score)
         if with_state:
             self._save_state()
             self._saved_at = time.monotonic()
             self._saving_took = self._saved_at - start
 
-    def save_validated(self, history: list[dict[str, float]], is_best: bool, is_last: bool) -> None:
+    def save_validated(self, history: list[dict[str, float]], score: float, is_last: bool) -> None:
         """The state is several times the model's size, so validations that come fast go without."""
         is_cheap = self._saving_took <= SHARE_SPENT_SAVING * (time.monotonic() - self._saved_at)
         write_text(self._folder.history, "".join(f"{json.dumps(line)}\n" for line in history))
-        self.save(is_best, with_state=is_cheap and not is_last)
+        # A tie goes to the later model, which has had more of the schedule.
+        is_best = not self._folder.best.exists() or score >= self._best_score()
+        self.save(np.nan_to_num(score) if is_best else None, with_state=is_cheap and not is_last)
 
-    def _save_model(self, is_best: bool) -> None:
+    def _best_score(self) -> float:
+        """It is in the file itself, which may be newer than the state that a run resumed from."""
+        with reading(path := self._folder.best), path.open("rb") as file:
+            is_whole = zipfile.is_zipfile(file)
+            return float((is_whole and zipfile.ZipFile(file).comment) or "-inf")
+
+    def _save_model(self, best_score: float | None) -> None:
         if broken := [x.path for x in self._model.weights if not np.isfinite(x.numpy()).all()]:
             raise UserError(f"Training stopped, and saved nothing more: {broken[0]} is not finite.")
         with staged(self._folder.last) as draft:
@@ -71,9 +79,12 @@ class Checkpoints:
             except RuntimeError as error:
                 # That is what HDF5 raises when the disk is full.
                 raise OSError(str(error)) from error
-            if is_best:
-                with staged(self._folder.best) as copy:
-                    shutil.copyfile(draft, copy)
+            if best_score is not None:
+                with (
+                    staged(self._folder.best) as copy,
+                    zipfile.ZipFile(shutil.copyfile(draft, copy), "a") as archive,
+                ):
+                    archive.comment = repr(float(best_score)).encode()
 
     def _save_state(self) -> None:
         arrays: dict[str, Any] = {f"variable_{at}": x for at, x in enumerate(self._variables)}
@@ -87,6 +98,7 @@ class Checkpoints:
         values["variables"] = len(self._variables)
         with staged(self._folder.state) as draft:
             np.savez(draft, values=versioned_json("training state", values).encode(), **arrays)
+        self._folder.mark("has_state")
 
     def restore(self) -> bool:
         """Whether there was a state to restore."""

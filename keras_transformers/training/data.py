@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -101,9 +102,23 @@ def from_datasets(
         raise UserError("`data` repeats for ever, so give `minutes` or the setting training.steps.")
 
     def share(step: int, worker: int, workers: int) -> tf.data.Dataset:
+        if step:
+            log.info("Reading past the first %d batches.", step)
         return training.repeat().skip(step).map(lambda *batch: part_of(batch, worker, workers))
 
     return RunData(share, validation, settings.total_steps(max(count, 0)), [count])
+
+
+def check_same_order(batches: tf.data.Dataset, workers: Workers) -> None:
+    """Each worker takes its rows from a copy of its own."""
+    if workers.count > 1:
+        targets = [x for _, own in batches.take(1) for x in tf.nest.flatten(own)]
+        digest = zlib.crc32(b"".join(tf.io.serialize_tensor(x).numpy() for x in targets))
+        if len(set(workers.exchange(digest)[:, 0])) > 1:
+            raise UserError(
+                "The workers' first batches differ, so they would repeat some examples and miss "
+                "others. Give them all the same `data`, unsharded, with a seed for what is random."
+            )
 
 
 def _check_batches(name: str, dataset: Any, task: Task) -> None:

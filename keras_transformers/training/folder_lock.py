@@ -9,7 +9,7 @@ from pathlib import Path
 
 import filelock
 
-from keras_transformers.errors import UserError
+from keras_transformers.errors import FolderTakenError, UserError
 from keras_transformers.remote import RemotePath
 from keras_transformers.storage import read_bytes, write_text, writing
 
@@ -18,7 +18,9 @@ SECONDS_BETWEEN_BEATS, BEATS_AWAITED = 5.0, 3
 
 
 def locked(folder: Path) -> contextlib.AbstractContextManager[None]:
-    refusal = UserError(f"Another process is training into {folder}. Stop it, or change --out.")
+    refusal = FolderTakenError(
+        f"Another process is training into {folder}. Stop it, or change --out."
+    )
     lock = _by_heartbeat if isinstance(folder, RemotePath) else _by_the_system
     return lock(folder / LOCK_FILE, refusal)
 

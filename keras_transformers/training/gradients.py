@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from keras_transformers.errors import UserError
 from keras_transformers.quiet import log
 from keras_transformers.runtimes.precision import computing_in, hardware_gains_from_bfloat16
 from keras_transformers.tasks.task import Task, Tensors
@@ -54,6 +55,8 @@ class Gradients:
             try:
                 self._one_part = self._traced(batch_spec)
                 return
+            except UserError:
+                raise
             except (TypeError, ValueError):
                 # A user's layer may hold float32 constants.
                 log.info("The model does not compute in bfloat16; trying float32.")
@@ -74,10 +77,13 @@ class Gradients:
             log.warning("training.xla is not used: batch norm has to reach the other replicas.")
         elif settings.xla:
             local = tf.function(local, jit_compile=True)
-        one_part = tf.function(lambda *rest: self._run(self._on_replica, (local, *rest)))
+        # A TPU takes only tensors as arguments.
+        one_part = tf.function(
+            lambda *rest: self._run(lambda *own: self._on_replica(local, *own), rest)
+        )
         with contextlib.ExitStack() as stack:
             stack.enter_context(computing_in(model, self.precision))
-            if self._replicas > 1:
+            if self._replicas * self._parts > 1:
                 stack.enter_context(parts.batch_norms_synchronised(model))
             if settings.recompute:
                 stack.enter_context(blocks_recomputed(model))

@@ -73,9 +73,19 @@ def batch_norms_synchronised(model: keras.Model) -> contextlib.AbstractContextMa
     def moments(norm: keras.Layer, own: Callable, inputs: tf.Tensor, mask: Any) -> Any:
         if mask is not None:
             return own(inputs, mask)
-        real = inputs[: tf.shape(inputs)[0] * (1 - _BLANKS.get())]
-        axes = [axis for axis in range(real.shape.rank) if axis != norm.axis % real.shape.rank]
-        return keras.ops.moments(real, axes, synchronized=True)
+        axes = [axis for axis in range(inputs.shape.rank) if axis != norm.axis % inputs.shape.rank]
+        if not tf.is_tensor(blanks := _BLANKS.get()):
+            return keras.ops.moments(inputs, axes, synchronized=True)
+        real = inputs[: tf.shape(inputs)[0] * (1 - blanks)]
+        mean, variance = keras.ops.moments(real, axes, synchronized=True)
+        # If no replica has an example, the moving statistics are to stay as they are.
+        has_any = (
+            tf.distribute.get_replica_context().all_reduce("SUM", 1.0 - tf.cast(blanks, tf.float32))
+            > 0
+        )
+        return tf.where(has_any, mean, norm.moving_mean.value), tf.where(
+            has_any, variance, norm.moving_variance.value
+        )
 
     # Keras's `synchronized` option cannot leave the blanks out.
     return overridden(training_batch_norms(model), "_moments", moments)

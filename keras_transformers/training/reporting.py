@@ -11,6 +11,7 @@ import rich.console
 import rich.progress
 import tensorflow as tf
 
+from keras_transformers.data.graph_errors import cause_of
 from keras_transformers.errors import UserError
 from keras_transformers.quiet import log
 from keras_transformers.training.schedule import Schedule
@@ -64,7 +65,7 @@ class ProgressBar(keras.callbacks.Callback):
 
 
 class Curves(keras.callbacks.Callback):
-    """Writes every step and every validation to TensorBoard."""
+    """Writes every step and every validation to TensorBoard. Use it as a context manager."""
 
     def __init__(self, schedule: Schedule, folder: Path) -> None:
         super().__init__()
@@ -72,12 +73,20 @@ class Curves(keras.callbacks.Callback):
         with self._writing():
             self._writer = tf.summary.create_file_writer(str(folder))
 
+    def __enter__(self) -> "Curves":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        # If the disk is full, the error that is on its way says so.
+        with contextlib.suppress(tf.errors.OpError):
+            self._writer.close()
+
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
         except tf.errors.OpError as error:
-            cause = error.message.rpartition("}} ")[2].splitlines()[0].rpartition("; ")[2]
+            cause = cause_of(error).rpartition("; ")[2]
             raise UserError(f"Cannot write into {self._folder}: {cause}") from error
 
     def _scalars(self, group: str, logs: dict[str, float]) -> None:
@@ -91,6 +100,6 @@ class Curves(keras.callbacks.Callback):
     def on_test_end(self, logs: Any = None) -> None:
         self._scalars("validation", logs)
 
-    def on_train_end(self, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         with self._writing():
-            self._writer.close()
+            self._writer.flush()

@@ -1,12 +1,13 @@
 """Puts a recipe, a task and data together, and trains."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 
 import keras
 import tensorflow as tf
 
-from keras_transformers.data.graph_errors import file_errors_explained
+from keras_transformers.data.graph_errors import cause_of, file_errors_explained
 from keras_transformers.errors import UserError
 from keras_transformers.quiet import log
 from keras_transformers.runtimes.stored_models import model_config, model_from_config
@@ -25,6 +26,10 @@ from keras_transformers.training.validation import Validation
 from keras_transformers.training.workers import Workers
 
 RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
+WRITING_CALLBACKS = (
+    *(keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger),
+    *(keras.callbacks.TensorBoard, keras.callbacks.BackupAndRestore),
+)
 LOST_WORKER = (
     *(tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError),
     *(tf.errors.DeadlineExceededError, tf.errors.InternalError),
@@ -56,7 +61,9 @@ def run(
     with workers.together():
         if workers.is_chief:
             folder.finish()
-    folder.load_best_weights(task.model)
+    # The others need the chief's process until they are done.
+    with workers.together():
+        folder.load_best_weights(task.model)
 
 
 def _train(
@@ -90,11 +97,20 @@ def _train(
     log.info("Running for %s in %s%s, into %s.", length, precision, replicas, folder.path)
     if checkpoints.restore():
         log.info("Resuming after step %d.", schedule.position.step)
+    # Before signals are held back and the clock starts, since finding the place can take a while.
+    batches = iter(data.distributed(schedule.position.step, workers))
+    if (first := next(batches, None)) is None:
+        raise UserError("`data` holds no batches.")
 
-    with ProgressBar(schedule) as bar, Interrupts() as interrupts:
-        curves = [Curves(schedule, folder.tensorboard)] if workers.is_chief else []
+    with contextlib.ExitStack() as stack:
+        own: list[keras.callbacks.Callback] = [stack.enter_context(ProgressBar(schedule))]
+        if workers.is_chief:
+            own += [stack.enter_context(Curves(schedule, folder.tensorboard)), *callbacks]
+        else:
+            own += [each for each in callbacks if not isinstance(each, WRITING_CALLBACKS)]
+        interrupts = stack.enter_context(Interrupts())
         hooks = keras.callbacks.CallbackList(
-            [bar, *curves, *callbacks],
+            own,
             model=model,
             epochs=settings.validations,
             verbose=0,
@@ -104,7 +120,7 @@ def _train(
             *(model, steps, validation, task.main_score, schedule, averaging, period),
             *(settings.validations, checkpoints, workers, hooks, interrupts),
         )
-        trainer.run(iter(data.distributed(schedule.position.step, workers)))
+        trainer.run(itertools.chain([first], batches))
 
 
 def _check_can_be_stored(model: keras.Model, folder: RunFolder) -> None:
@@ -136,5 +152,5 @@ def stops_explained(folder: RunFolder, workers: Workers) -> Iterator[None]:
             raise
         raise UserError(
             "Contact with another worker was lost. Start them all again, and the run resumes. "
-            f"TensorFlow says: {error.message.rpartition('}} ')[2].splitlines()[0]}"
+            f"TensorFlow says: {cause_of(error)}"
         ) from error

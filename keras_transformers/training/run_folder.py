@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,8 +13,8 @@ import keras
 
 from keras_transformers import tasks
 from keras_transformers.data.folders import children
-from keras_transformers.errors import UserError
-from keras_transformers.runtimes.stored_models import rebuilding
+from keras_transformers.errors import FolderTakenError, UserError
+from keras_transformers.runtimes.stored_models import model_config, rebuilding
 from keras_transformers.storage import (
     local_copy,
     read_bytes,
@@ -60,6 +62,8 @@ class RunFolder:
             with workers.together():
                 if self.is_finished() and not (can_repeat and "recipe" in self._stored()):
                     raise self._taken("a trained run")
+                if self._stored().get("has_state") and self._lacks_only_the_state():
+                    raise self._taken(f"a run that cannot resume without its {self.state.name}")
                 is_foreign = self.path.exists() and not self.exists()
                 if is_foreign and (self.path.is_file() or children(self.path)):
                     raise UserError(f"{self.path} is not an empty folder. Choose another --out.")
@@ -68,8 +72,11 @@ class RunFolder:
                     remove_dead_drafts(self.path)
             yield
 
+    def _lacks_only_the_state(self) -> bool:
+        return self.has_checkpoint() and not (self.state.exists() or self.is_finished())
+
     def _taken(self, by: str) -> UserError:
-        return UserError(
+        return FolderTakenError(
             f"{self.path} already holds {by}. Choose another --out; to start from its weights, "
             f"add --from {self.path}."
         )
@@ -103,13 +110,18 @@ class RunFolder:
             raise self._taken(f"a run with another recipe: {'; '.join(changes)}")
         if stored["data"] != own["data"]:
             raise self._taken("a run on other examples, or with other labels")
+        if stored.get("own_model") != own["own_model"]:
+            raise self._taken("a run of another model")
         files = {name: read_bytes(self.path / name) for name in task.files()}
         if self._task(stored).describe() != task.describe() or files != task.files():
             raise self._taken("a run with other classes, preprocessing or vocabulary")
 
+    def mark(self, flag: str) -> None:
+        if not (stored := self._stored()).get(flag):
+            self._describe(stored | {flag: True})
+
     def finish(self) -> None:
-        if not self.is_finished():
-            self._describe(self._stored() | {"is_finished": True})
+        self.mark("is_finished")
         with writing(self.state):
             self.state.unlink(missing_ok=True)
 
@@ -152,6 +164,15 @@ def _description(
         # Apart from recipe.yaml, which users edit and run.
         "recipe": recipe.model_dump(mode="json"),
         "minutes": minutes,
+        "own_model": None
+        if recipe.model.checkpoint or recipe.model.preset
+        else _digest(task.model),
         "data": data.digests,
         "held_out": data.held_out,
     }
+
+
+def _digest(model: keras.Model) -> int:
+    """Of the architecture, without the numbers that Keras gives to layers as they are made."""
+    text = json.dumps(model_config(model), default=str, sort_keys=True)
+    return zlib.crc32(re.sub(r'_\d+(?=")|"shared_object_id": \d+', "", text).encode())

@@ -76,9 +76,7 @@ class Trainer:
         period, position = self.period, self.schedule.position
         self.hooks.on_epoch_begin(number := len(period.history))
         while position.progress < period.end and not self.model.stop_training:
-            if (batch := next(batches, None)) is None:
-                raise UserError("`data` holds no batches.")
-            self._step(batch)
+            self._step(next(batches))
         logs = {"loss": period.total_loss / period.steps} if period.steps else {}
         logs |= {f"val_{name}": value for name, value in self._scores().items()}
         self._close_period(logs)
@@ -127,17 +125,15 @@ class Trainer:
         if self.validation is None:
             return {}
         self.hooks.on_test_begin()
-        scores = self.validation.scores(lambda: self.interrupts.received)
-        self._agree()
+        scores = self.validation.scores(before_each_batch=self._agree)
         scores = dict(zip(scores, self.workers.chiefs([*scores.values()]), strict=True))
         self.hooks.on_test_end(scores)
         return scores
 
     def _close_period(self, logs: dict[str, float]) -> None:
-        period, position, name = self.period, self.schedule.position, f"val_{self.main_score}"
-        # A tie goes to the later model, which has had more of the schedule. Without validation
-        # data every model ties.
-        is_best = not any(line.get(name, 0) > logs.get(name, 0) for line in period.history)
+        period, position = self.period, self.schedule.position
+        # Without validation data, every model ties.
+        score = logs.get(f"val_{self.main_score}", 0.0)
         with self._changing():
             position.seconds = self.schedule.seconds
             period.history.append(
@@ -148,4 +144,4 @@ class Trainer:
             ends = ((at + 1) / self.periods for at in range(self.periods + 1))
             period.end = next(end for end in ends if end > position.progress)
             if self.workers.is_chief:
-                self.checkpoints.save_validated(period.history, is_best, is_last=period.end > 1)
+                self.checkpoints.save_validated(period.history, score, is_last=period.end > 1)

@@ -43,16 +43,14 @@ class Validation:
         # Inside a graph, `strategy.gather` gives only the first of several CPU replicas.
         return self._strategy.experimental_local_results(self._strategy.run(own_part, (inputs,)))
 
-    def scores(self, is_interrupted: Callable[[], object] = bool) -> dict[str, float]:
-        """Nothing, if it is interrupted."""
+    def scores(self, before_each_batch: Callable[[], None] = lambda: None) -> dict[str, float]:
         with computing_in(self._task.model, self._precision):
             outputs_of = self._outputs.get_concrete_function(self._batches.element_spec[0])
         metric = self._task.metric()
         sums: dict[str, float] = collections.defaultdict(float)
         counts: dict[str, float] = collections.defaultdict(float)
         for model_input, all_targets in self._batches:
-            if is_interrupted():
-                return {}
+            before_each_batch()
             for part, outputs in enumerate(outputs_of(model_input)):
                 targets = part_of(all_targets, part, self._parts)
                 if len(tf.nest.flatten(targets)[0]) == 0:

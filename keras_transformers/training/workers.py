@@ -44,22 +44,26 @@ def _process_count() -> int:
     return sum(map(len, jobs.values()))
 
 
-def strategy_for(model: keras.Model | None) -> tf.distribute.Strategy:
-    """The current strategy; else the one that `model` was built in; else all that is at hand."""
-    if tf.distribute.has_strategy():
-        return tf.distribute.get_strategy()
+def strategy_for(
+    model: keras.Model | None, chosen: tf.distribute.Strategy | None = None
+) -> tf.distribute.Strategy:
+    """The `chosen` or current one; else the one that `model` was built in; else all at hand."""
+    if chosen is None and tf.distribute.has_strategy():
+        chosen = tf.distribute.get_strategy()
     if model is None:
-        return _everything_at_hand()
-    if model.weights and isinstance(
-        first := model.weights[0].value, tf.distribute.DistributedValues
-    ):
-        return first.distribute_strategy
-    if _process_count() > 1:
+        return chosen or _everything_at_hand()
+    first = model.weights[0].value if model.weights else None
+    own = getattr(first, "distribute_strategy", None)
+    if own is None and chosen is None and _process_count() > 1:
         raise UserError(
             "TF_CONFIG names several workers, so build the task's model in the scope of a "
             "tf.distribute.MultiWorkerMirroredStrategy."
         )
-    return tf.distribute.get_strategy()
+    if chosen and chosen is not own and (own or chosen.num_replicas_in_sync > 1):
+        raise UserError(
+            "Build the task's model inside `with strategy.scope():`, for this strategy."
+        )
+    return chosen or own or tf.distribute.get_strategy()
 
 
 def _everything_at_hand() -> tf.distribute.Strategy:
@@ -111,6 +115,8 @@ class Workers:
     """The `count` processes of a strategy. This one is number `index`, and 0 is the chief."""
 
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
+        if isinstance(strategy, tf.distribute.TPUStrategy) and strategy.extended.num_hosts > 1:
+            raise UserError("Batches are made in this process, so a TPU must have one host.")
         self.strategy, self.replicas = strategy, strategy.num_replicas_in_sync
         self.local_replicas = len(strategy.extended.worker_devices) if self.replicas > 1 else 1
         self.count, self.index = self.replicas // self.local_replicas, 0

@@ -1,10 +1,12 @@
 import io
 import json
+import signal
 import sys
 
 import pytest
 
 from keras_transformers.cli import main
+from keras_transformers.training.validation import Validation
 from tests.helpers import run_python
 
 
@@ -106,3 +108,22 @@ def test_export_is_quiet(run_folder, tmp_path):
         "-m", "keras_transformers", "export", run_folder, "--out", tmp_path / "a.tflite", "--json"
     )
     assert (json.loads(process.stdout)["format"], process.stderr) == ("litert", "")
+
+
+def test_without_out_the_same_command_resumes(command, recipe_file, colours, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    train = ["train", recipe_file, "--data", colours, "--set", "training.steps=2"]
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Validation, "scores", lambda *_, **__: signal.raise_signal(signal.SIGINT) or {}
+        )
+        assert command(*train)[0] == 130
+    status, out, err = command(*train)
+    assert (status, out) == (0, "runs/tiny-1\n") and "Resuming after step 1" in err
+
+
+def test_pack(command, numbers, tmp_path):
+    arguments = ["--data", numbers, "--out", tmp_path, "--source", "en", "--target", "de", "--json"]
+    assert json.loads(command("pack", "translation", *arguments)[1]) == {"train": 600, "val": 20}
+    status, _, err = command("pack", "detection", *arguments)
+    assert status == 2 and "unknown key 'source'" in err

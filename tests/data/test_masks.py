@@ -101,7 +101,7 @@ def test_which_values_are_classes(tmp_path, classes, values, ignore, names, ids,
 @pytest.mark.parametrize(
     ("mask", "classes", "message"),
     [
-        (MASK * 4, "a\nb\nc", r"0.png holds the value 4, which is out of range.*data.ignore"),
+        (MASK * 4, "a\nb\nc", r"0.png holds the value 4, 8, which is out of range.*data.ignore"),
         (MASK + 1, "a\nb\nc", "hold 3 and never 0"),
         (MASK + 1, "a\nb\nvoid", "holds the value 3"),
         (MASK.T, NAMES, r"0.png is 2x3 pixels, and its image, .*0.jpg, is 3x2"),

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -40,6 +42,8 @@ def test_shards_hold_what_the_files_do(kind, request, tmp_path, monkeypatch):
         packed, plain = (read(kind, x, split, **options) for x in (f"file://{tmp_path}", data))
         assert contents(packed) == contents(plain) and len(packed) == size
         assert sorted(packed.example_names()) == sorted(plain.example_names())
+        held = [sorted(x.hold_out(0.3, 0)[1].example_names()) for x in (packed, plain)]
+        assert held[0] == held[1]
         for name in ("class_names", "class_ids"):
             assert list(getattr(packed, name, ()) or ()) == list(getattr(plain, name, ()) or ())
 
@@ -57,6 +61,25 @@ def test_packed_data_still_takes_the_readers_options(numbers, tmp_path):
     )
     with pytest.raises(kt.UserError, match="holds 'en', 'de'; wanted are 'en', 'fr'"):
         read("translation", tmp_path / "text", source="en", target="fr")
+
+
+def test_a_packed_table_keeps_the_order_that_its_name_gave(tmp_path):
+    (tmp_path / "train.en-de.tsv").write_text("dog\tHund")
+    kt.pack("translation", tmp_path / "train.en-de.tsv", tmp_path / "out")
+    assert [*read("translation", tmp_path / "out", source="de", target="en").pairs()] == [
+        (b"Hund", b"dog")
+    ]
+
+
+def test_a_split_without_labels_is_left_out_and_an_index_file_is_kept(colours, tmp_path, capsys):
+    data = shutil.copytree(colours, tmp_path / "data")
+    (data / "runs/first").mkdir(parents=True)
+    (data / "class_index.json").write_text("{}")
+    assert kt.pack("classification", data, tmp_path / "out") == {"train": 36, "validation": 15}
+    assert (
+        "'runs' is left out" in capsys.readouterr().err
+        and (tmp_path / "out/class_index.json").exists()
+    )
 
 
 def test_packs_that_are_unfinished_damaged_or_for_another_task_are_refused(

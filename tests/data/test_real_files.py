@@ -12,13 +12,19 @@ import tensorflow as tf
 from PIL import Image, ImageOps, PngImagePlugin
 
 import keras_transformers as kt
-from keras_transformers.data import box_formats, classification, examples, mask_reading
+from keras_transformers.data import (
+    box_formats,
+    classification,
+    examples,
+    mask_reading,
+    parallel_text,
+)
 from keras_transformers.data.decoding import decode_image
 from keras_transformers.data.image_headers import read_header
 from keras_transformers.data.image_inputs import image_inputs
 from keras_transformers.data.text_inputs import text_inputs
 from keras_transformers.storage import user_path
-from tests.helpers import encode, noise, write_picture
+from tests.helpers import encode, noise, write_picture, write_scenes
 
 STEM = "café (1) [a]"
 DECOMPOSED = unicodedata.normalize("NFD", STEM)
@@ -258,7 +264,8 @@ def test_in_a_large_set_files_that_were_cut_short_are_still_found(colours, tmp_p
         content = encode(noise(40, 80), format)
         (data / f"red/cut.{format}").write_bytes(content[: len(content) * 3 // 4])
         (data / f"red/whole.{format}").write_bytes(content + b"a trailer" * (format == "JPEG"))
-    (found,) = classification.open_data(data).read_checked([""], skip_bad=True)
+    opened = classification.open_data(data)
+    found = opened.read(None).checked(opened.problems, thorough=False)
     assert len(found) == 36 + 5 and not any("cut" in name for name in found.example_names())
 
 
@@ -355,3 +362,51 @@ def test_an_annotation_file_past_the_limit_is_not_read(tmp_path):
         sparse.truncate(8 * 10**9 + 1)
     with pytest.raises(kt.UserError, match="the limit is 8,000,000,000"):
         box_formats.open_data(tmp_path / "a.json").read(None)
+
+
+def test_bad_lines_and_masks_are_all_named_and_can_be_skipped(tmp_path):
+    text = written(tmp_path / "text", {"a.tsv": b"en\tde\na\tb\nf\xfcr\tc\nlone\nd\te"})
+    masks = write_scenes(tmp_path / "masks", "train", 4)
+    for name, value in (("0", 9), ("3", 8)):
+        write_picture(masks / f"trainannot/{name}.png", np.full((30, 44), value, "uint8"))
+    for opened, message in (
+        (
+            lambda: parallel_text.open_data(text, "en", "de"),
+            r"(?s)a.tsv:3 is not UTF-8.*a.tsv:4 has 1 tab",
+        ),
+        (
+            lambda: mask_reading.open_data(masks, None),
+            r"(?s)0.png holds the value 9.*3.png holds the value 8",
+        ),
+    ):
+        with pytest.raises(kt.UserError, match=message):
+            opened().read("train")
+        assert len(opened().read("train", skip_bad=True)) == 2
+    rest, held = parallel_text.open_data(text, "en", "de").read("train", True).hold_out(0.5, 0)
+    assert sorted([*rest.pairs(), *held.pairs()]) == [(b"a", b"b"), (b"d", b"e")]
+
+
+def test_nothing_is_dropped_or_swapped_in_silence(tmp_path, capsys):
+    image = encode(noise(40, 80))
+    files = {"images/train/a.jpg": image, "images/val/b.jpg": image, "labels/train/a.txt": YOLO}
+    box_formats.open_data(written(tmp_path / "yolo", files | {"labels/valid/b.txt": YOLO})).read(
+        "train"
+    )
+    printed = capsys.readouterr().err
+    assert "val/b.jpg" in printed and "valid/b.txt" in printed
+    files = {
+        "a.xml": voc("b.jpg"),
+        "b.xml": voc("b.jpg"),
+        "c.xml": voc("c.jpg"),
+        "b.jpg": image,
+        "c.jpg": image,
+    }
+    found = box_formats.open_data(written(tmp_path / "voc", files)).read(None, skip_bad=True)
+    assert found.example_names() == ["c.jpg"]
+
+
+def test_a_file_whose_metadata_pillow_refuses_is_still_used(tmp_path):
+    plain = encode(noise(4, 8))
+    text = png_chunk(b"zTXt", b"Comment\0\0" + zlib.compress(bytes(2**21)))
+    (tmp_path / "a.png").write_bytes(plain[:33] + text + plain[33:])
+    assert read_header(tmp_path / "a.png").upright == (4, 8)

@@ -12,7 +12,7 @@ from keras_transformers.training import steps
 from keras_transformers.training.randomness import reseed
 from tests.helpers import COLOURS, TINY_RECIPE
 from tests.training.processes import two_workers, wait_for
-from tests.training.shared_out import CLIP_NORM, KINDS, gradients
+from tests.training.shared_out import CLIP_NORM, KINDS, gradients, new_task
 
 ONE_DEVICE = tf.distribute.get_strategy()
 on_one_device = functools.cache(lambda kind, **options: gradients(kind, ONE_DEVICE, **options))
@@ -66,7 +66,9 @@ def test_every_saving_of_memory_together_on_two_replicas(kind, two_replicas):
     frozen = {"frozen": True} if kind == "segmentation" else {}
     options = {"accumulation": 2, "recompute": True, "precision": "float16"}
     assert_same(
-        gradients(kind, two_replicas, **options, **frozen), on_one_device(kind, **frozen), 0.05
+        gradients(kind, two_replicas, **options, **frozen),
+        on_one_device(kind, precision="float16", **frozen),
+        0.05,
     )
 
 
@@ -106,6 +108,20 @@ def test_a_batch_norm_of_the_users_own_is_synchronised(
 
     shared, alone = statistics(two_replicas, tmp_path / "a"), statistics(ONE_DEVICE, tmp_path / "b")
     np.testing.assert_allclose(shared, [alone[0]] * 2, rtol=1e-4)
+
+
+def test_a_model_from_outside_the_strategy_is_refused(two_replicas, recipe_file, colours, tmp_path):
+    with pytest.raises(kt.UserError, match=r"inside `with strategy.scope"):
+        kt.train(recipe_file, colours, tmp_path, task=new_task(KINDS[0]), strategy=two_replicas)
+
+
+def test_an_empty_part_leaves_a_batch_norms_statistics_alone(recipe_file, tmp_path):
+    norm = keras.layers.BatchNormalization(momentum=0.5)
+    model = keras.Sequential([norm, keras.layers.GlobalAveragePooling2D()])
+    task, changes = kt.tasks.Classification(model, COLOURS, 2), {"steps": 1, "accumulation": 2}
+    batches = tf.data.Dataset.from_tensors((np.full((2, 2, 3), 8, "float32"), 0)).batch(4)
+    kt.train(recipe_file, batches, tmp_path, task=task, overrides={"training": changes})
+    assert norm.moving_mean.numpy().tolist() == [4] * 3
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import time
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import keras_transformers as kt
 from keras_transformers.storage import user_path
@@ -123,6 +124,23 @@ def test_another_recipe_other_data_or_a_damaged_state_is_refused(
     assert before == {path: path.read_bytes() for path in out.glob("[!.]*.*")}
     (out / "resume.npz").write_bytes(before[out / "resume.npz"][:-99])
     refused("resume.npz is damaged")
+    (out / "resume.npz").unlink()
+    refused("cannot resume without its resume.npz")
+
+
+def test_a_model_of_the_users_own_resumes_only_as_itself(recipe_file, tmp_path):
+    def train(activation, *callbacks):
+        layers = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(4, activation)]
+        model = keras.Sequential([keras.Input((8, 8, 3)), *layers, keras.layers.Dense(3)])
+        task = kt.tasks.Classification(model, helpers.COLOURS, 8)
+        batches = tf.data.Dataset.from_tensors((helpers.normal(3, 8, 8, 3), [0, 1, 2]))
+        kt.train(recipe_file, batches, tmp_path, task=task, callbacks=callbacks)
+
+    with pytest.raises(KeyboardInterrupt):
+        train("relu", after_steps(3, ctrl_c))
+    with pytest.raises(kt.UserError, match="a run of another model"):
+        train("tanh")
+    train("relu", after_steps(28, pytest.fail))
 
 
 def test_a_full_disk_damages_no_checkpoint(out, recipe_file, colours):
