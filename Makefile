@@ -51,7 +51,7 @@ test-gpu: .venv/test.installed $(VULKAN)/installed
 
 test-full: test $(VULKAN)/installed $(SERVING)/installed
 	$(ON_JAX) tests/models tests/layers/test_contract.py
-	$(ON_VULKAN) SERVING_PYTHON=$(CURDIR)/$(SERVING)/bin/python $(BIN)/pytest --quiet -m slow
+	$(ON_VULKAN) SERVING_PYTHON=$(CURDIR)/$(SERVING)/bin/python $(BIN)/pytest --quiet --numprocesses 2 -m slow
 
 parity: .venv/test.installed .venv-peers/installed
 	PEERS_PYTHON=$(PEERS)/python $(BIN)/pytest --quiet --capture=no tools/parity

@@ -30,7 +30,8 @@ SIDES = ("source", "target")
 SHUFFLE_BUFFER = 50_000
 # Each is translated at every validation, and this many give a steady BLEU.
 MOST_HELD_OUT = 2000
-BLOCK = 512
+# Large enough that most of its words recur.
+BLOCK = 16_384
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,10 +97,10 @@ class ParallelText:
     def blocks(self) -> tf.data.Dataset:
         """One pass over (sources, targets), each (pairs,)."""
 
-        def blocks() -> Iterator[tuple[tuple[bytes, ...], ...]]:
+        def blocks() -> Iterator[tuple[np.ndarray, ...]]:
             pairs = self.pairs()
             while block := list(itertools.islice(pairs, BLOCK)):
-                yield tuple(zip(*block, strict=True))
+                yield tuple(np.array(block, object).T)
 
         spec = (tf.TensorSpec([None], tf.string),) * 2
         return tf.data.Dataset.from_generator(blocks, output_signature=spec)

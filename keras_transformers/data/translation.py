@@ -29,16 +29,17 @@ class TextEncoding:
     prefix: Sequence[int]
     max_length: int
 
-    def encode(self, text: tf.Tensor, is_target: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
-        """(batch,) -> padded ids, (batch, length), and their counts. Blank text has no ids.
+    def framed(
+        self, pieces: tf.RaggedTensor, is_target: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Sentences' pieces -> padded ids, (batch, length), and their counts. Blank text has none.
 
         Ids past `max_length` are dropped, and still counted.
         """
         special, prefix = self.vocabulary.special, () if is_target else self.prefix
-        pieces = self.vocabulary.encode(text, is_target)
         counts = tf.cast(pieces.row_lengths(), tf.int32)
         counts = tf.where(counts > 0, len(prefix) + counts + 1, 0)
-        before = tf.tile(tf.constant([prefix], tf.int32), [tf.size(text), 1])
+        before = tf.tile(tf.constant([prefix], tf.int32), [tf.size(counts), 1])
         room = tf.minimum(pieces.bounding_shape(1), self.max_length)
         ids = tf.concat([before, pieces.to_tensor(shape=tf.stack([pieces.nrows(), room]))], axis=1)
         ids = tf.pad(ids, [[0, 0], [0, 1]])[:, : self.max_length]
@@ -103,7 +104,8 @@ def _encoded(pairs: ParallelText, encoding: TextEncoding) -> TokenFile:
     limit, special = encoding.max_length, encoding.vocabulary.special
 
     def encode(*sides: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        ids, lengths = zip(*map(encoding.encode, sides, (False, True)), strict=True)
+        pieces = map(encoding.vocabulary.encode_many, sides, (False, True))
+        ids, lengths = zip(*map(encoding.framed, pieces, (False, True)), strict=True)
         room = tf.maximum(*(tf.shape(side)[1] for side in ids))
         padded = [
             tf.pad(side, [[0, 0], [0, room - tf.shape(side)[1]]], constant_values=special.pad)
@@ -113,7 +115,7 @@ def _encoded(pairs: ParallelText, encoding: TextEncoding) -> TokenFile:
 
     file = TokenFile(len(pairs), len(encoding.vocabulary))
     blank = too_long = tokens = unknown = 0
-    blocks = untuned(pairs.blocks().map(encode, tf.data.AUTOTUNE).prefetch(2))
+    blocks = untuned(pairs.blocks().map(encode, tf.data.AUTOTUNE))
     for ids, lengths in blocks.as_numpy_iterator():
         is_blank, is_long = lengths.min(axis=1) == 0, lengths.max(axis=1) > limit
         blank, too_long = blank + is_blank.sum(), too_long + (is_long & ~is_blank).sum()

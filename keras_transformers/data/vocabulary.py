@@ -135,6 +135,15 @@ class Vocabulary:
         tokens = self._tokenizers[-1 if is_target else 0].tokenize(text)
         return tokens if self._ids is None else tokens.with_values(self._ids.lookup(tokens.values))
 
+    def encode_many(self, text: tf.Tensor, is_target: bool = False) -> tf.RaggedTensor:
+        """The same, several times as fast for thousands of sentences: each word is encoded once."""
+        if not all(map(_keeps_words_apart, self._models.values())):
+            return self.encode(text, is_target)
+        words = tf.strings.split(text, " ")
+        distinct, places = tf.unique(words.values)
+        by_word = tf.gather(self.encode(distinct, is_target), places)
+        return words.with_values(by_word).merge_dims(1, 2)
+
     def decode(self, ids: tf.Tensor, lengths: tf.Tensor | None = None) -> tf.Tensor:
         """Ids, (..., room), of which the first `lengths` count -> one line of text each, (...)."""
         nothing = len(self)
@@ -177,6 +186,20 @@ def _normalization_rules() -> str:
         "\t".join(" ".join(f"{ord(each):X}" for each in side) for side in rule) + "\n"
         for rule in rules.items()
         if rule[0] != rule[1]
+    )
+
+
+def _keeps_words_apart(model: bytes) -> bool:
+    """Whether a sentence's pieces are those of its words, one after another."""
+    from sentencepiece import sentencepiece_model_pb2 as messages
+
+    parsed = messages.ModelProto.FromString(model)  # type: ignore[attr-defined]
+    spaces = parsed.normalizer_spec
+    return (
+        all((spaces.add_dummy_prefix, spaces.remove_extra_whitespaces, spaces.escape_whitespaces))
+        and not parsed.trainer_spec.treat_whitespace_as_suffix
+        and any(each.piece == WORD_START for each in parsed.pieces)
+        and not any(WORD_START in each.piece[1:] or " " in each.piece for each in parsed.pieces)
     )
 
 

@@ -252,7 +252,7 @@ class Translation(Task):
             return tf.control_dependencies([fits])
 
         with within(tf.strings.length(raw), LONGEST_LINE):
-            ids, counts = self.encoding.encode(tf.identity(raw))
+            ids, counts = self.encoding.framed(self.vocabulary.encode(tf.identity(raw)))
         with within(counts, self.decoding.max_length):
             return {"source_ids": tf.identity(ids)}
 

@@ -34,7 +34,7 @@ def check_marian_text(folder):
     texts = json.loads((folder / "texts.json").read_text())
     source = task.preprocess(tf.constant(texts["english"]))["source_ids"]
     np.testing.assert_array_equal(source, reference["source"])
-    german, _ = task.encoding.encode(tf.constant(texts["german"]), is_target=True)
+    german, _ = task.encoding.framed(task.vocabulary.encode(texts["german"], True), True)
     np.testing.assert_array_equal(german, reference["german"])
     decoded = task.vocabulary.decode(reference["greedy"].astype("int32")).numpy()
     assert [text.decode() for text in decoded] == texts["greedy"]

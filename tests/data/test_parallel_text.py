@@ -123,9 +123,29 @@ def test_ids_equal_the_sentencepiece_librarys(kind):
     def check(text):
         ids = vocabulary.encode(tf.constant([text]))
         assert ids.to_list() == [library.encode(text)]
+        assert vocabulary.encode_many([text, "", text]).to_list()[::2] == ids.to_list() * 2
         assert vocabulary.decode(ids.to_tensor()).numpy()[0].decode() == " ".join(text.split())
 
     check()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"split_by_whitespace": False}, {"add_dummy_prefix": False}]
+)
+def test_a_corpus_is_encoded_as_its_sentences_are(options):
+    model, texts = io.BytesIO(), [text for pair in number_pairs(50) for text in pair]
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(texts),
+        model_writer=model,
+        vocab_size=60,
+        model_type="bpe",
+        pad_id=3,
+        minloglevel=2,
+        **options,
+    )
+    texts += [" one\t two\xa0 \u0301 \xb4 日本 語\u200b ", " ", ""]
+    vocabulary = Vocabulary(model.getvalue())
+    assert vocabulary.encode_many(texts).to_list() == vocabulary.encode(texts).to_list()
 
 
 def test_only_accents_and_control_characters_are_normalised(vocabulary):

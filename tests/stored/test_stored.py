@@ -1,6 +1,7 @@
 """What earlier releases stored must open. Never rewrite a sample; add a folder for a version."""
 
 import json
+import shutil
 from pathlib import Path
 
 import keras
@@ -9,6 +10,7 @@ import pytest
 import keras_transformers as kt
 from keras_transformers.training.recipe import load_recipe
 from keras_transformers.versions import FORMAT_VERSIONS
+from tests import helpers
 from tests.helpers import noise, normal
 
 FOLDERS = sorted(Path(__file__).parent.glob("v*"))
@@ -71,3 +73,33 @@ def test_the_mla_head_computes_what_it_did(folder):
     logits = keras.saving.load_model(folder / "segmentation/mla.keras")(normal(1, 9, 14, 3))
     stored = expected(folder / "segmentation")["mla"]
     assert logits[0, 4].numpy().ravel() == pytest.approx(stored, abs=1e-5)
+
+
+def test_a_stopped_run_resumes(folder, tmp_path, capsys):
+    run, data = (
+        shutil.copytree(folder / "stopped", tmp_path / "run"),
+        folder / "packed/classification",
+    )
+    assert kt.train(run / "recipe.yaml", data, run).evaluate(data)["top1"] == 1
+    printed = capsys.readouterr().err
+    assert "Resuming after step 28" in printed and "Averaged 2 checkpoints" in printed
+
+
+def test_packed_data_holds_what_it_did(folder, tmp_path):
+    sources = {
+        "detection": helpers.write_squares(tmp_path / "boxes", "train", 3),
+        "segmentation": helpers.write_scenes(tmp_path / "masks", "train", 1),
+        "translation": helpers.write_pairs(tmp_path / "text", "train", helpers.number_pairs(2)),
+    }
+    for kind, source in sources.items():
+        task = kt.tasks.TASKS[kind]
+        languages = {"source": "en", "target": "de"} if kind == "translation" else {}
+        opened = (
+            task.open_data(x, task.settings_type(**languages))
+            for x in (folder / "packed" / kind, source)
+        )
+        packed, plain = (
+            sorted(str(target) for *_, target in x.read("train").stream().as_numpy_iterator())
+            for x in opened
+        )
+        assert packed == plain
