@@ -62,7 +62,7 @@ def pack(data: DataSet, task: str, out: Path, skip_bad: bool) -> dict[str, int]:
         if index := index_file_for(examples.location):
             write_bytes(out / index.name, read_bytes(index))
         header, features = examples.packed()
-        stem = name if re.fullmatch(r"[A-Za-z]\w*", name) else f"{place}_data"
+        stem = name if re.fullmatch(r"[A-Za-z]\w*", name) else f"{place}_split"
         shards = _write_shards(out, stem, map(serialized, features))
         written[name] = _Split(examples=len(examples), shards=shards, header=header)
         log.info("Packed %d examples into %d shard(s) of %s.", len(examples), len(shards), stem)

@@ -140,7 +140,11 @@ def test_a_backbone_cannot_predict_but_can_be_tuned(tmp_path, recipe_file, colou
     with pytest.raises(kt.UserError, match="without a classifier"):
         kt.load(folder).predict(noise(8, 8))
     tuned = kt.train(
-        recipe_file, colours, tmp_path / "run", start_from=folder, overrides={"model.options": {}}
+        recipe_file,
+        colours,
+        tmp_path / "run",
+        start_from=folder,
+        overrides={"model.options": {}, "training.steps": 90},
     )
     assert "Added a new head for the 3 classes" in capsys.readouterr().err
     assert tuned.evaluate(colours)["top1"] == 1

@@ -83,6 +83,7 @@ def test_incomplete_and_unsupported_checkpoints(tmp_path):
         kt.load(folder)
 
 
+@pytest.mark.slow
 def test_marian_is_fine_tuned_on_what_its_vocabulary_can_spell(tmp_path):
     def tune(name, target_text):
         data = write_pairs(tmp_path / name, "all", [("the old boat", target_text)] * 4)

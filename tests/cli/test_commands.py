@@ -93,7 +93,7 @@ def test_help_loads_nothing_heavy():
     assert not imported & {"keras", "tensorflow", "numpy", "pydantic"}
 
 
-@pytest.mark.parametrize("kind", ["saved-model", "litert"])
+@pytest.mark.parametrize("kind", [pytest.param("saved-model", marks=pytest.mark.slow), "litert"])
 def test_only_our_own_words_reach_the_terminal(exports, colours, tmp_path, kind):
     good, bad = colours / "validation/red/0.jpg", tmp_path / "bad.jpg"
     bad.write_text("no image")

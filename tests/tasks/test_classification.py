@@ -19,7 +19,7 @@ def one_pass(dataset):
     return [np.concatenate(parts) for parts in zip(*dataset.as_numpy_iterator(), strict=True)]
 
 
-@pytest.mark.parametrize("last_activation", [None, "softmax"])
+@pytest.mark.parametrize("last_activation", [pytest.param(None, marks=pytest.mark.slow), "softmax"])
 def test_a_users_classifier_trains_with_fit_and_exports_both_ways(
     colours, tmp_path, last_activation
 ):

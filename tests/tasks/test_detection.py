@@ -181,6 +181,7 @@ def test_fine_tuning_takes_the_datas_classes_and_holds_images_out(squares, tmp_p
     assert tuned.task.labels == [*COLOURS] and len(tuned.held_out) == 1
 
 
+@pytest.mark.slow
 def test_a_classifier_becomes_the_backbone_and_its_first_stage_stays(squares, tmp_path):
     resnet = randomize(ResNet((1, 1, 1), bottleneck=False, filters=4, num_classes=3), 0.05)
     kt.load(Classification(resnet, COLOURS, 16)).export(tmp_path / "resnet")

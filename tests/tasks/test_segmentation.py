@@ -210,6 +210,7 @@ def test_two_replicas_share_their_batch_statistics(
     assert logs[1] == pytest.approx(logs[0], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_softmax_model_of_ones_own_and_of_one_size_fits_on_the_tasks_batches(scenes):
     images = keras.Input((16, 24, 3))
     model = keras.Model(images, keras.layers.Conv2D(3, 1, activation="softmax")(images))

@@ -170,6 +170,7 @@ def test_a_model_of_ones_own_trains_with_fit_and_exports(vocabulary, numbers, tm
     )
 
 
+@pytest.mark.slow
 def test_fine_tuning_on_a_table_without_splits_on_two_replicas(
     translation_recipe, translation_run, tmp_path, two_replicas
 ):

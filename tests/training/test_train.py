@@ -68,6 +68,7 @@ def test_the_best_checkpoint_is_kept_and_returned(recipe_file, colours, tmp_path
     assert not kt.load(tmp_path / "last.keras").model.head.kernel.numpy().any()
 
 
+@pytest.mark.slow
 def test_two_replicas_train_and_export(two_replicas, recipe_file, colours, tmp_path):
     strategy = two_replicas
     overrides = {
