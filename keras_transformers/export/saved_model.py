@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from keras_transformers.export.server_rules import check_needs_no_xla, write_warm_up
 from keras_transformers.runtimes import KerasRuntime
-from keras_transformers.runtimes.precision import computing_in
+from keras_transformers.runtimes.precision import computing_in, weights_cast_once
 from keras_transformers.runtimes.saved_model import (
     DESCRIPTION_PATH,
     NETWORK_SIGNATURE,
@@ -27,13 +27,13 @@ def write_saved_model(task: Task, folder: Path, name: str, precision: str, xla: 
     graphs = KerasRuntime(task, xla)
     # The server can batch only requests of one shape, and `network` may take many.
     fixed = tf.function(lambda inputs: graphs.network_graph(inputs), autograph=False)
-    with computing_in(task.model, precision):
+    with computing_in(task.model, precision), weights_cast_once(task.model, precision):
         signatures = {
             SERVING_SIGNATURE: graphs.serving_graph.get_concrete_function(),
             NETWORK_SIGNATURE: graphs.network_graph.get_concrete_function(),
             TENSORS_SIGNATURE: fixed.get_concrete_function(task.fixed_specs()),
         }
-    save_signatures(task.model, signatures, folder, task.resources())
+        save_signatures(task.model, signatures, folder, task.resources())
     if not xla:
         check_needs_no_xla(folder)
     description = {

@@ -45,3 +45,21 @@ def computing_in(model: keras.Model, precision: str) -> Iterator[None]:
     finally:
         for layer, policy in before:
             layer.dtype_policy = policy
+
+
+@contextlib.contextmanager
+def weights_cast_once(model: keras.Model, precision: str) -> Iterator[None]:
+    """While it lasts, the weights that would be cast to `precision` in every call are stored so."""
+    own = (layer for layer in all_layers(model) if layer.compute_dtype == precision != "float32")
+    # Keras has no public way to store a weight in another type than it was made with.
+    weights = [
+        x for layer in own for x in layer._trainable_variables + layer._non_trainable_variables
+    ]
+    before = [(x, x._value) for x in weights if x._autocast and x.dtype == "float32"]
+    try:
+        for weight, value in before:
+            weight._value = tf.Variable(tf.cast(value, precision), trainable=False)
+        yield
+    finally:
+        for weight, value in before:
+            weight._value = value

@@ -85,7 +85,12 @@ class SavedModelRuntime:
             )
         model = model_from_config(self._description["model"], self._folder)
         with rebuilding(self._folder):
-            model.set_weights([weight.numpy() for weight in self._module.weights])
+            model.set_weights(
+                [
+                    weight.numpy().astype(own.dtype)
+                    for weight, own in zip(self._module.weights, model.weights, strict=True)
+                ]
+            )
         for layer in all_layers(model):
             # `Normalization`, for one, computes with copies of its weights.
             if hasattr(layer, "finalize_state"):

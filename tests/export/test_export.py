@@ -129,6 +129,17 @@ def test_a_model_that_int8_really_ruins_is_refused(tmp_path):
     assert predictor.export(tmp_path / "a.tflite")["difference"] < 1e-4
 
 
+def test_a_bfloat16_saved_model_stores_its_kernels_so_and_leaves_the_source_alone(tmp_path):
+    predictor = classifier(keras.layers.Dense(512), keras.layers.BatchNormalization())
+    before = predictor.model.get_weights()
+    predictor.export(tmp_path / "served", precision="bfloat16")
+    stored = tf.saved_model.load(str(tmp_path / "served/1")).weights
+    assert [x.dtype.name for x in stored] == ["bfloat16"] * 2 + ["float32"] * 4 + ["bfloat16"] * 2
+    assert all(map(np.array_equal, predictor.model.get_weights(), before))
+    for rebuilt, own in zip(kt.load(tmp_path / "served").model.get_weights(), before, strict=True):
+        np.testing.assert_allclose(rebuilt, own, rtol=2**-8)
+
+
 def test_activations_stay_in_float_if_int8_loses_them(tmp_path):
     # One channel is huge and unused, and leaves int8 no resolution for the others.
     predictor = classifier(keras.layers.Dense(512, "relu"))
