@@ -1,6 +1,7 @@
 """ViT-B/16 through each of our interfaces and through the peers."""
 
 import json
+import operator
 import statistics
 from importlib import resources
 from pathlib import Path
@@ -13,11 +14,14 @@ INFERENCE = {
     "transformers bfloat16": "peers",
     "ONNX Runtime int8": "peers",
     "ONNX Runtime int8, fused": "peers",
+    "OpenVINO bfloat16": "peers",
+    "OpenVINO int8": "peers",
     "Keras model float32": "ours",
     "SavedModel float32": "ours",
     "SavedModel bfloat16": "ours",
     ".tflite float32": "ours",
     ".tflite int8": "ours",
+    ".tflite int8, half the tokens merged": "ours",
 }
 TRAINING = {"PyTorch bfloat16 autocast": "peers", "train bfloat16": "ours", "fit bfloat16": "ours"}
 CASES = [("network", 1), ("network", 8), ("files", 1), ("files", 8)]
@@ -36,19 +40,25 @@ def labelled_images() -> tuple[list[Path], list[int] | None]:
 def run(folder: Path, pythons: dict[str, str], rounds: int) -> None:
     images, classes = labelled_images()
     (folder / "images.json").write_text(json.dumps([str(path) for path in images]))
+    others = sorted((SHARED_DATA / "coco-val2017").rglob("*.jpg"))[:32] or images
+    (folder / "calibration.json").write_text(json.dumps([str(path) for path in others]))
     track = Track("classification", folder, pythons)
 
     with track.started(INFERENCE, ("classes", 1)) as heat:
         first = {name: f"{seconds:.1f} s" for name, seconds in heat.seconds_to_first_answer.items()}
         times, extras = heat.race(CASES, rounds), {"start to first result": first}
-        if classes:
-            extras["top-1"] = {}
-            for name, worker in heat.workers.items():
-                pairs = zip(worker.ask("classes", len(images)), classes, strict=True)
-                extras["top-1"][name] = f"{statistics.fmean(a == b for a, b in pairs):.3f}"
+        found = {name: x.ask("classes", len(images)) for name, x in heat.workers.items()}
+        extras["peak memory"] = {name: x.peak_memory() for name, x in heat.workers.items()}
+    for heading, wanted in (("top-1", classes), ("as float32", found["transformers float32"])):
+        if wanted:
+            shares = {
+                name: statistics.fmean(map(operator.eq, x, wanted)) for name, x in found.items()
+            }
+            extras[heading] = {name: f"{share:.3f}" for name, share in shares.items()}
     print_table("Inference", INFERENCE, CASES, times, extras)
-    print_target(times, "SavedModel float32", "transformers float32", 1.8)
-    print_target(times, ".tflite int8", "ONNX Runtime int8", 1.0)
+    print_target(times, "SavedModel float32", "transformers float32", 1.7)
+    print_target(times, ".tflite int8", ("ONNX", "OpenVINO"), 1.1)
+    print_target(times, ".tflite int8, half the tokens merged", ("ONNX", "OpenVINO"), 1.4)
 
     with track.started(TRAINING, ("train", 1)) as heat:
         times = heat.race([("train", 8)], rounds)

@@ -7,11 +7,13 @@ from image_worker import VIT, Work, arguments, serve
 
 import keras_transformers as kt
 
+INT8 = {"precision": "int8", "device": "cpu"}
 EXPORTS = {
-    "SavedModel float32": ("float32", "float32"),
-    "SavedModel bfloat16": ("bfloat16", "bfloat16"),
-    ".tflite float32": ("float32.tflite", "float32"),
-    ".tflite int8": ("int8.tflite", "int8"),
+    "SavedModel float32": ("float32", {}),
+    "SavedModel bfloat16": ("bfloat16", {"precision": "bfloat16"}),
+    ".tflite float32": ("float32.tflite", {"device": "cpu"}),
+    ".tflite int8": ("int8.tflite", INT8),
+    ".tflite int8, half the tokens merged": ("merged.tflite", INT8 | {"merge_tokens": 0.5}),
 }
 
 
@@ -64,8 +66,8 @@ if __name__ == "__main__":
     contestant, folder, images = arguments()
     if contestant == "prepare":
         source = kt.load(VIT)
-        for name, precision in EXPORTS.values():
-            source.export(folder / name, precision=precision, device="cpu" if "." in name else None)
+        for name, options in EXPORTS.values():
+            source.export(folder / name, **options)
     elif contestant.startswith(("fit", "train")):
         serve(training(contestant), images)
     else:

@@ -1,5 +1,6 @@
 """The peers' contestants in classification, which run in the peers' environment."""
 
+import json
 from pathlib import Path
 
 import torch
@@ -17,8 +18,9 @@ def pixels_of(paths: list[Path]) -> torch.Tensor:
 
 
 def prepare(folder: Path) -> None:
-    """ONNX Runtime's own advice for transformers: fuse the graph, then quantise it dynamically."""
+    """ONNX Runtime's advice for transformers: fuse the graph, then quantise it dynamically."""
     import onnx
+    import openvino_peer
     from onnxruntime.quantization import quantize_dynamic
     from onnxruntime.transformers.optimizer import optimize_model
 
@@ -42,6 +44,9 @@ def prepare(folder: Path) -> None:
             per_channel=True,
             extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
         )
+    others = json.loads((folder / "calibration.json").read_text())
+    fused_attention = ViTForImageClassification.from_pretrained(VIT, return_dict=False)
+    openvino_peer.write(fused_attention, [pixels_of([path]) for path in others], folder)
 
 
 def inference(contestant: str, folder: Path) -> dict[str, Work]:
@@ -53,6 +58,10 @@ def inference(contestant: str, folder: Path) -> dict[str, Work]:
 
         def logits(pixels):
             return session.run(None, {"pixels": pixels.numpy()})[0]
+    elif contestant.startswith("OpenVINO"):
+        import openvino_peer
+
+        logits = openvino_peer.compiled(contestant, folder)
     else:
         dtype = torch.bfloat16 if "bfloat16" in contestant else torch.float32
         model = ViTForImageClassification.from_pretrained(VIT, dtype=dtype).eval()

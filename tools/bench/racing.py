@@ -42,6 +42,10 @@ class Worker:
         time.sleep(0.25)
         return json.loads(answer)
 
+    def peak_memory(self) -> str:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return f"{int(status.partition('VmHWM:')[2].split()[0]) * 1024 / 1e9:.1f} GB"
+
 
 @dataclasses.dataclass
 class Heat:
@@ -100,7 +104,7 @@ def print_table(title: str, sides: dict, cases: list, times: dict, extras: dict)
         print(f"| {' | '.join(cells + [extra[name] for extra in extras.values()])} |", flush=True)
 
 
-def print_target(times: dict, ours: str, peer: str, target: float) -> None:
+def print_target(times: dict, ours: str, peer: str | tuple[str, ...], target: float) -> None:
     """`peer` starts the names of the rows that count; the fastest of them is the bar."""
     ratios = [
         min(statistics.median(times[name][column]) for name in times if name.startswith(peer))
