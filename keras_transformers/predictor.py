@@ -43,7 +43,7 @@ class Predictor:
 
         Translation has `source`, `target`, `beam_size`, `n_best`, `length_penalty`,
         `extra_length` and `max_length`. Detection has `min_score`. Segmentation has `whole`,
-        `scales`, `flip` and `ignore`.
+        `scales`, `flip` and `ignore`. That and classification have `merge_tokens`.
         """
         options = {name: value for name, value in options.items() if value is not None}
         # Each is kept, since a new one has to trace its graph.
@@ -163,6 +163,7 @@ class Predictor:
         label_map: LabelMap | None = None,
         max_drop: float | None = None,
         size: tuple[int, int] | None = None,
+        merge_tokens: float | None = None,
         batch_size: int | None = None,
         xla: bool = False,
         skip_bad_files: bool = False,
@@ -181,6 +182,8 @@ class Predictor:
             max_drop: The most that the score on `data` may fall. Defaults to 0.01 of top-1 or
                 mIoU, 0.015 AP or 0.5 BLEU.
             size: The (height, width) that the network is fed.
+            merge_tokens: The share of a ViT's tokens to merge away. As with `size`, the score is
+                held to this model's own.
             batch_size: A `.tflite`'s fixed batch size. Defaults to 1.
             xla: Compile the SavedModel's network. The server must then enable XLA.
             skip_bad_files: As for `evaluate`.
@@ -191,6 +194,8 @@ class Predictor:
             path, format, precision, device, batch_size, xla, max_drop, has_data=data is not None
         )
         task = source if size is None else source.at_size(size)
+        if merge_tokens is not None:
+            task = task.configured(merge_tokens=merge_tokens)
         if data is None:
             return export(source, task, path, options)
         opened = self._opened(data)

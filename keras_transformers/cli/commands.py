@@ -53,6 +53,10 @@ SkipBad = Annotated[
 Ignore = Annotated[
     int | None, typer.Option(min=0, help="The value in the masks that is not learnt or scored.")
 ]
+MergeTokens = Annotated[
+    float | None,
+    typer.Option(metavar="SHARE", help="Merge this share of a ViT's tokens, for speed."),
+]
 Flip = Annotated[bool | None, typer.Option("--flip", help="Segment the mirror image too.")]
 
 
@@ -101,6 +105,7 @@ def predict(
     whole: Whole = None,
     scales: Scales = None,
     flip: Flip = None,
+    merge_tokens: MergeTokens = None,
 ) -> None:
     """Print one line for each input. A bad input is reported and the rest are still done."""
     if not (inputs or text):
@@ -116,6 +121,7 @@ def predict(
         whole=whole,
         scales=scales,
         flip=flip,
+        merge_tokens=merge_tokens,
     )
     task, failed = predictor.task, False
     for result in predictor.predict_each(
@@ -149,6 +155,7 @@ def evaluate(
     whole: Whole = None,
     scales: Scales = None,
     flip: Flip = None,
+    merge_tokens: MergeTokens = None,
     ignore: Ignore = None,
     skip_bad_files: SkipBad = False,
 ) -> None:
@@ -163,6 +170,7 @@ def evaluate(
         whole=whole,
         scales=scales,
         flip=flip,
+        merge_tokens=merge_tokens,
         ignore=ignore,
     )
     _report(predictor.evaluate(data, split, label_map, skip_bad_files=skip_bad_files), as_json)
@@ -298,6 +306,7 @@ def export(
     whole: Whole = None,
     scales: Scales = None,
     flip: Flip = None,
+    merge_tokens: MergeTokens = None,
     skip_bad_files: SkipBad = False,
 ) -> None:
     """Write a SavedModel or a .tflite, if it agrees with the model."""
@@ -325,6 +334,7 @@ def export(
         label_map=label_map,
         max_drop=max_drop,
         size=sides,
+        merge_tokens=merge_tokens,
         batch_size=batch,
         xla=xla,
         skip_bad_files=skip_bad_files,

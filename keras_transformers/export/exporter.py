@@ -26,7 +26,7 @@ def export(
     examples: Examples | None = None,
     calibration: Examples | None = None,
 ) -> dict[str, Any]:
-    """`task` is `source` at the size to export. `examples` are scored before and after."""
+    """`task` is `source` as it is to be exported. `examples` are scored before and after."""
     if options.xla:
         task.check_compiles()
     # A model that was trained in mixed precision is exported, and checked, from its float32 form.

@@ -203,7 +203,7 @@ class EncoderBlock(Block):
         )
         queries = values = self.attention_residual.enter(inputs)
         if rows is not None:
-            if options:
+            if options.keys() - {"attention_bias"}:
                 raise ValueError("`rows` cannot be combined with masks or positions.")
             inputs, queries = inputs[:, :rows], queries[:, :rows]
         attended = self.attention(queries, values, training=training, **options)

@@ -7,6 +7,7 @@ import keras
 from keras_transformers.layers.base import Configured, Shape, Tensor, all_of, register
 from keras_transformers.layers.blocks import Block, DecoderCache
 from keras_transformers.layers.normalization import NORMS
+from keras_transformers.layers.token_merging import Merger
 
 
 class Stack(Configured):
@@ -86,6 +87,7 @@ class Encoder(Stack):
         attention_inputs: dict[str, Tensor] | None = None,
         rows: int | None = None,
         return_all_blocks: bool = False,
+        merge_tokens: float = 0.0,
         mask: Tensor | None = None,
         inputs_mask: Tensor | None = None,
         training: bool | None = None,
@@ -94,21 +96,32 @@ class Encoder(Stack):
 
         `rows` applies to the last block. With `return_all_blocks`, the result is the list of
         every block's output, before the final norm, which is the `norm` attribute.
+
+        `merge_tokens` is the share of the tokens that are merged into similar ones on the way,
+        which is faster and less exact. Each output is then that of the token it became part of.
         """
         mask = all_of(mask, inputs_mask)
         tokens, outputs = inputs, []
-        for block in self.blocks:
+        merger = Merger(inputs, merge_tokens, self.depth) if merge_tokens else None
+        others = mask, attention_mask, positions, attention_inputs
+        if merger and (use_causal_mask or any(each is not None for each in others)):
+            raise ValueError("`merge_tokens` cannot be combined with masks or positions.")
+        for index, block in enumerate(self.blocks):
+            if merger and merger.is_due(index):
+                tokens = merger.merge(tokens, block.attention_residual.enter(tokens))
+                attention_inputs = {"attention_bias": merger.attention_bias}
+            own_rows = rows if block is self.blocks[-1] else None
             tokens = block(
                 tokens,
                 attention_mask,
                 use_causal_mask=use_causal_mask,
                 positions=positions,
                 attention_inputs=attention_inputs,
-                rows=rows if block is self.blocks[-1] else None,
+                rows=own_rows,
                 mask=mask,
                 training=training,
             )
-            outputs.append(tokens)
+            outputs.append(merger.spread(tokens) if merger and not own_rows else tokens)
         return self._finish(outputs, return_all_blocks)
 
 

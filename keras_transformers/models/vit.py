@@ -20,6 +20,7 @@ from keras_transformers.layers.base import (
 )
 from keras_transformers.layers.interpolation import resize_grid
 from keras_transformers.layers.patch_embedding import flatten_grid
+from keras_transformers.layers.token_merging import share_to_merge
 from keras_transformers.models.hybrid_stem import HybridStem
 from keras_transformers.models.presets import PRESETS
 
@@ -195,6 +196,10 @@ class ViT(Configured, keras.Model):
             )
         return self.token_dropout(tokens + positions, training=training)
 
+    def _encoded(self, tokens: Tensor, training: bool | None, **options: Any) -> Any:
+        share = 0.0 if training else share_to_merge()
+        return self.encoder(tokens, merge_tokens=share, training=training, **options)
+
     def encode(self, images: Tensor, training: bool | None = None) -> Tensor:
         """Images -> every token after the final norm, (batch, tokens, width)."""
         return self(images, return_tokens=True, training=training)
@@ -208,7 +213,7 @@ class ViT(Configured, keras.Model):
         """
         grid = self._grid(images)
         tokens = self._embed(grid, class_token, training)
-        outputs = self.encoder(tokens, return_all_blocks=True, training=training)
+        outputs = self._encoded(tokens, training, return_all_blocks=True)
         if class_token and self.pooling != "mean":
             outputs = [tokens[:, 1:] for tokens in outputs]
         return [ops.reshape(tokens, ops.shape(grid)) for tokens in outputs]
@@ -218,10 +223,10 @@ class ViT(Configured, keras.Model):
     ) -> Tensor:
         tokens = self._embed(self._grid(images), class_token=True, training=training)
         if return_tokens:
-            return self.encoder(tokens, training=training)
+            return self._encoded(tokens, training)
         # When only the class token is read, the last block need not compute the other rows.
         rows = 1 if self.pooling == "token" else None
-        tokens = self.encoder(tokens, rows=rows, training=training)
+        tokens = self._encoded(tokens, training, rows=rows)
         features = self._pool(tokens)
         if self.representation is not None:
             features = self.representation(features)

@@ -18,10 +18,11 @@ from keras_transformers.data.plans import PlannedBatches
 from keras_transformers.data.preprocessing import ImagePreprocessing
 from keras_transformers.errors import UserError, listing
 from keras_transformers.layers.base import as_pair
+from keras_transformers.layers.token_merging import tokens_merged
 from keras_transformers.losses import SmoothedCrossEntropy
 from keras_transformers.quiet import log
 from keras_transformers.schema import Settings
-from keras_transformers.tasks import model_options
+from keras_transformers.tasks import merging, model_options
 from keras_transformers.tasks.image_task import ImageTask, gives_logits, logit_distance
 from keras_transformers.tasks.task import Arrays, Task, Tensors
 from keras_transformers.tasks.top_k import TopKAccuracy
@@ -47,6 +48,7 @@ class _Description(Settings):
     labels: list[str]
     class_ids: list[int]
     from_logits: bool
+    merge_tokens: merging.MergedShare = 0.0
     preprocessing: ImagePreprocessing
 
 
@@ -59,6 +61,7 @@ class Classification(ImageTask):
         image_size: The (height, width) that the model is fed.
         class_ids: The number reported for each class. Defaults to its index.
         from_logits: Whether the outputs are logits or a softmax. By default, a trial call tells.
+        merge_tokens: The share of a ViT's tokens that are merged away, outside training.
         **preprocessing: `mean`, `std`, `resize_to` and `resample`; see `ImagePreprocessing`. By
             default, images are stretched to `image_size` and scaled to the range -1 to 1.
 
@@ -80,6 +83,7 @@ class Classification(ImageTask):
         *,
         class_ids: Sequence[int] | None = None,
         from_logits: bool | None = None,
+        merge_tokens: float = 0.0,
         **preprocessing: Any,
     ) -> None:
         super().__init__(model, labels, class_ids)
@@ -88,6 +92,8 @@ class Classification(ImageTask):
         )
         is_logits = self._try_model() if model is not None and self.labels else True
         self.from_logits = is_logits if from_logits is None else from_logits
+        merging.check_merges(model, merge_tokens)
+        self.merge_tokens = merge_tokens
 
     def _try_model(self) -> bool:
         """Checks that the model fits the task, and returns whether it gives logits."""
@@ -98,6 +104,17 @@ class Classification(ImageTask):
                 f"for a batch of 1 it gives {shape}."
             )
         return gives_logits(outputs)
+
+    def configured(self, **options: Any) -> Self:
+        changed = self._with(merge_tokens=options.pop("merge_tokens", self.merge_tokens))
+        super().configured(**options)
+        changed.describe()
+        merging.check_merges(self.model, changed.merge_tokens)
+        return changed
+
+    def litert_signatures(self, batch_size: int, device: str | None) -> dict[str, Any]:
+        merging.check_runs_on(device, self.merge_tokens)
+        return super().litert_signatures(batch_size, device)
 
     def check_can_predict(self) -> None:
         if not self.labels:
@@ -127,7 +144,8 @@ class Classification(ImageTask):
 
     def forward(self, inputs: Tensors, training: bool = False) -> Tensors:
         """`images` -> `logits`, (batch, classes)."""
-        outputs = tf.cast(self.model(inputs["images"], training=training), tf.float32)
+        with tokens_merged(self.merge_tokens):
+            outputs = tf.cast(self.model(inputs["images"], training=training), tf.float32)
         return {"logits": outputs if self.from_logits else tf.math.log(outputs + 1e-7)}
 
     def postprocess(self, outputs: Tensors) -> Tensors:
@@ -256,7 +274,11 @@ class Classification(ImageTask):
                 "%s a new head for the %d classes of %s.", action, len(labels), examples.location
             )
         return self._with(
-            model=model, labels=labels, class_ids=class_ids, preprocessing=preprocessing
+            model=model,
+            labels=labels,
+            class_ids=class_ids,
+            preprocessing=preprocessing,
+            merge_tokens=0.0,
         )
 
     def _has_exactly_the_classes_of(self, examples: LabelledImages) -> bool:

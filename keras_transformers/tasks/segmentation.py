@@ -19,6 +19,7 @@ from keras_transformers.data.plans import PlannedBatches
 from keras_transformers.data.windows import Windows, padded_to
 from keras_transformers.errors import UserError, listing
 from keras_transformers.layers.base import as_pair, given
+from keras_transformers.layers.token_merging import tokens_merged
 from keras_transformers.losses.dice import DiceLoss
 from keras_transformers.losses.pixel_loss import IGNORED, PixelCrossEntropy
 from keras_transformers.models import ViT
@@ -26,7 +27,7 @@ from keras_transformers.plots.masks import draw_mask
 from keras_transformers.quiet import log
 from keras_transformers.schema import Settings
 from keras_transformers.storage import staged, write_bytes
-from keras_transformers.tasks import model_options, sliding
+from keras_transformers.tasks import merging, model_options, sliding
 from keras_transformers.tasks.classification import pixel_steps
 from keras_transformers.tasks.image_task import ImageTask, gives_logits, logit_distance
 from keras_transformers.tasks.mean_iou import MeanIoU, served_mask
@@ -39,6 +40,7 @@ class _Description(Settings):
     class_ids: list[int]
     ignore: Ignored
     from_logits: bool
+    merge_tokens: merging.MergedShare = 0.0
     preprocessing: Windows
 
 
@@ -54,6 +56,7 @@ class Segmentation(ImageTask):
         ignore: The value in a data set's masks that counts in neither the loss nor the scores.
             By default, the data set tells.
         from_logits: Whether the outputs are logits or a softmax. By default, a trial call tells.
+        merge_tokens: The share of a ViT's tokens that are merged away, outside training.
         **preprocessing: See `Windows`. By default, an image's shorter side is scaled to the
             window's, windows overlap by a third, and `mean` and `std` are ImageNet's.
 
@@ -81,6 +84,7 @@ class Segmentation(ImageTask):
         class_ids: Sequence[int] | None = None,
         ignore: int | None = None,
         from_logits: bool | None = None,
+        merge_tokens: float = 0.0,
         **preprocessing: Any,
     ) -> None:
         super().__init__(model, labels, class_ids)
@@ -90,6 +94,8 @@ class Segmentation(ImageTask):
         self.preprocessing = _windows(as_pair(image_size), **preprocessing)
         is_logits = self._try_model() if model is not None else True
         self.from_logits = is_logits if from_logits is None else from_logits
+        merging.check_merges(model, merge_tokens)
+        self.merge_tokens = merge_tokens
         self.loss = PixelCrossEntropy()
         self.describe()
 
@@ -106,11 +112,13 @@ class Segmentation(ImageTask):
     def configured(self, **options: Any) -> Self:
         own = {name: options.pop(name) for name in ("whole", "scales", "flip") if name in options}
         ignore = options.pop("ignore", self.ignore)
+        share = options.pop("merge_tokens", self.merge_tokens)
         super().configured(**options)
+        merging.check_merges(self.model, share)
         windows = Windows.parse(dict(self.preprocessing) | own, "Segmentation")
         if windows.whole and any(getattr(self.model, "input_shape", ())[1:3]):
             raise UserError("This model takes one size only, so it cannot see whole images.")
-        changed = self._with(preprocessing=windows, ignore=ignore)
+        changed = self._with(preprocessing=windows, ignore=ignore, merge_tokens=share)
         changed.describe()
         return changed
 
@@ -174,10 +182,11 @@ class Segmentation(ImageTask):
 
     def litert_signatures(self, batch_size: int, device: str | None) -> dict[str, Any]:
         self.check_compiles()
+        merging.check_runs_on(device, self.merge_tokens)
         return super().litert_signatures(batch_size, device)
 
     def litert_takes(self, other: Self) -> bool:
-        return not other.preprocessing.whole
+        return not other.preprocessing.whole and other.merge_tokens == self.merge_tokens
 
     def at_size(self, size: tuple[int, int]) -> Self:
         if self.preprocessing.whole:
@@ -337,7 +346,9 @@ class Segmentation(ImageTask):
     def forward(self, inputs: Tensors, training: bool = False) -> Tensors:
         """`images` -> `logits`, and `auxiliary_1` and so on if there are such heads."""
         images, outputs = inputs["images"], {}
-        for place, maps in enumerate(keras.tree.flatten(self.model(images, training=training))):
+        with tokens_merged(self.merge_tokens):
+            heads = keras.tree.flatten(self.model(images, training=training))
+        for place, maps in enumerate(heads):
             maps = tf.cast(maps, tf.float32)
             maps = maps if self.from_logits else tf.math.log(maps + 1e-7)
             if maps.shape[1:3] != images.shape[1:3] or None in maps.shape[1:3]:

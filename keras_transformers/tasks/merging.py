@@ -1,0 +1,22 @@
+"""The `merge_tokens` option of the tasks whose model may hold a ViT."""
+
+from typing import Annotated, Any
+
+import keras
+import pydantic
+
+from keras_transformers.errors import UserError
+from keras_transformers.models import ViT
+
+MergedShare = Annotated[float, pydantic.Field(ge=0, le=0.85)]
+
+
+def check_merges(model: keras.Model | None, share: Any) -> None:
+    # Keras has no public way to reach the layers inside a layer.
+    if share and model is not None and not any(isinstance(x, ViT) for x in model._flatten_layers()):
+        raise UserError("--merge-tokens applies to a model that has a ViT in it.")
+
+
+def check_runs_on(device: str | None, share: float) -> None:
+    if share and device in ("gpu", "npu"):
+        raise UserError(f"Merging sorts tokens, which is for a CPU, and not --for {device}.")
