@@ -74,6 +74,9 @@ def test_every_task_resumes_from_packed_data(kind, request, tmp_path):
     languages = {"source": "en", "target": "de"} if kind == "translation" else {}
     kt.pack(kind, request.getfixturevalue(data), tmp_path / "data", **languages)
     changes = {"training.steps": 70, "training.validations": 2}
+    if kind == "detection":
+        # The last bit of their gradient differs even between two calls on the same batch.
+        changes["optimizer.groups"] = [{"match": "queries", "rate_scale": 0}]
 
     def train(name, *callbacks):
         keras.utils.set_random_seed(0)
