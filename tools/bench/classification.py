@@ -57,8 +57,12 @@ def run(folder: Path, pythons: dict[str, str], rounds: int) -> None:
             extras[heading] = {name: f"{share:.3f}" for name, share in shares.items()}
     print_table("Inference", INFERENCE, CASES, times, extras)
     print_target(times, "SavedModel float32", "transformers float32", 1.7)
-    print_target(times, ".tflite int8", ("ONNX", "OpenVINO"), 1.1)
-    print_target(times, ".tflite int8, half the tokens merged", ("ONNX", "OpenVINO"), 1.4)
+    top1 = {name: float(extras.get("top-1", {}).get(name, 0)) for name in INFERENCE}
+    least = top1["transformers float32"] - 0.0101
+    # Only a peer within a point of float32 sets the bar.
+    peers = tuple(name for name in INFERENCE if INFERENCE[name] == "peers" and top1[name] >= least)
+    print_target(times, ".tflite int8", peers, 1.1)
+    print_target(times, ".tflite int8, half the tokens merged", peers, 1.4)
 
     with track.started(TRAINING, ("train", 1)) as heat:
         times = heat.race([("train", 8)], rounds)

@@ -45,7 +45,7 @@ def prepare(folder: Path) -> None:
             extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
         )
     others = json.loads((folder / "calibration.json").read_text())
-    fused_attention = ViTForImageClassification.from_pretrained(VIT, return_dict=False)
+    fused_attention = ViTForImageClassification.from_pretrained(VIT)
     openvino_peer.write(fused_attention, [pixels_of([path]) for path in others], folder)
 
 
