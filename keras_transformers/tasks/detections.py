@@ -11,7 +11,10 @@ from keras_transformers.tasks.task import Arrays, Tensors
 
 def class_scores(logits: tf.Tensor, class_loss: str) -> tf.Tensor:
     """(..., logits) -> (..., classes)."""
-    return tf.nn.softmax(logits)[..., :-1] if class_loss == "softmax" else tf.sigmoid(logits)
+    # In float32, the last bit would depend on a value's place in the batch.
+    wide = tf.cast(logits, tf.float64)
+    scores = tf.nn.softmax(wide)[..., :-1] if class_loss == "softmax" else tf.sigmoid(wide)
+    return tf.cast(scores, tf.float32)
 
 
 def best_objects(
