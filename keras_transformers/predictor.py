@@ -92,13 +92,11 @@ class Predictor:
                     yield outputs
                 else:
                     result = self.task.result(item.name, content, outputs, threshold)
-                    yield (
-                        result
-                        if out is None
-                        else self._written(
-                            result, content, user_path(out) / _new_stem(item.name, stems)
-                        )
-                    )
+                    if out is None:
+                        yield result
+                    else:
+                        stem = user_path(out) / _new_stem(item.name, stems)
+                        yield self._written(result, content, stem)
 
     def _written(
         self, result: dict[str, Any], raw: bytes, stem: Path

@@ -1,8 +1,10 @@
 """What all layers share: registration, a config read from the constructor, small helpers."""
 
+import contextlib
+import contextvars
 import functools
 import inspect
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, Self, TypeAlias
 
 import keras
@@ -49,6 +51,20 @@ def constructor_arguments(cls: type) -> list[str]:
             if inspect.Parameter.VAR_KEYWORD not in kinds.values():
                 break
     return [name for name in dict.fromkeys(names) if name not in ("self", "name", "dtype")]
+
+
+@contextlib.contextmanager
+def holding(variable: contextvars.ContextVar, value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def all_layers(model: keras.layers.Layer) -> list[keras.layers.Layer]:
+    # Keras has no public way to reach the layers inside a layer.
+    return model._flatten_layers()
 
 
 def check_choice(argument: str, value: Any, choices: Collection[Any]) -> None:

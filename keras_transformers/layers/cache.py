@@ -9,7 +9,7 @@ from typing import TypeAlias
 import keras
 from keras import ops
 
-from keras_transformers.layers.base import Tensor
+from keras_transformers.layers.base import Tensor, holding
 
 Writer: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -56,8 +56,5 @@ def write(cached: Tensor, new: Tensor, index: Tensor) -> Tensor:
 @contextlib.contextmanager
 def written_by(writer: Writer) -> Iterator[None]:
     """While it lasts, caches are written by `writer`. The caller keeps within their length."""
-    token = _WRITER.set(writer)
-    try:
+    with holding(_WRITER, writer):
         yield
-    finally:
-        _WRITER.reset(token)

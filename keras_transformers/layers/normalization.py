@@ -7,7 +7,7 @@ from typing import Any
 
 from keras import ops
 
-from keras_transformers.layers.base import Configured, Shape, Tensor, register
+from keras_transformers.layers.base import Configured, Shape, Tensor, holding, register
 
 _SHRINKS = contextvars.ContextVar("shrinks", default=False)
 
@@ -15,11 +15,8 @@ _SHRINKS = contextvars.ContextVar("shrinks", default=False)
 @contextlib.contextmanager
 def squares_kept_small() -> Iterator[None]:
     """While it lasts, norms divide by the largest value first: 256 squared overflows float16."""
-    token = _SHRINKS.set(True)
-    try:
+    with holding(_SHRINKS, True):
         yield
-    finally:
-        _SHRINKS.reset(token)
 
 
 def standardize(inputs: Tensor, axis: int | tuple[int, ...], epsilon: float) -> Tensor:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from keras import ops
 
-from keras_transformers.layers.base import Tensor
+from keras_transformers.layers.base import Tensor, holding
 
 _FLATTENS = contextvars.ContextVar("flattens", default=True)
 
@@ -26,8 +26,5 @@ def by_rows(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
 @contextlib.contextmanager
 def rank_kept() -> Iterator[None]:
     """While it lasts, `by_rows` does not flatten."""
-    token = _FLATTENS.set(False)
-    try:
+    with holding(_FLATTENS, False):
         yield
-    finally:
-        _FLATTENS.reset(token)

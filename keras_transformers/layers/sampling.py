@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from keras import ops
 
-from keras_transformers.layers.base import Tensor
+from keras_transformers.layers.base import Tensor, holding
 
 Sampler: TypeAlias = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
 
@@ -95,8 +95,5 @@ def sample(values: Tensor, level_shapes: Tensor, x: Tensor, y: Tensor, weights: 
 
 @contextlib.contextmanager
 def sampled_by(sampler: Sampler) -> Iterator[None]:
-    token = _SAMPLER.set(sampler)
-    try:
+    with holding(_SAMPLER, sampler):
         yield
-    finally:
-        _SAMPLER.reset(token)

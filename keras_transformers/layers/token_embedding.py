@@ -10,7 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_transformers.layers.base import Configured, Shape, Tensor, register
+from keras_transformers.layers.base import Configured, Shape, Tensor, holding, register
 from keras_transformers.layers.rows import by_rows
 
 _STORED_AS: contextvars.ContextVar[str | None] = contextvars.ContextVar("stored_as", default=None)
@@ -30,11 +30,8 @@ def tables_stored_once(precision: str) -> Iterator[None]:
     So the table is stored with columns of one size that are mixed with their neighbours, and the
     output is changed to match.
     """
-    token = _STORED_AS.set(precision)
-    try:
+    with holding(_STORED_AS, precision):
         yield
-    finally:
-        _STORED_AS.reset(token)
 
 
 @register

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from keras import ops
 
-from keras_transformers.layers.base import Tensor, gather_rows
+from keras_transformers.layers.base import Tensor, gather_rows, holding
 
 # Merging before every block, as the paper does, costs a CPU more than it saves.
 ROUNDS = 3
@@ -17,11 +17,8 @@ share_to_merge = _SHARE.get
 @contextlib.contextmanager
 def tokens_merged(share: float) -> Iterator[None]:
     """While it lasts, a `ViT` that is not training merges this share of its tokens away."""
-    token = _SHARE.set(share)
-    try:
+    with holding(_SHARE, share):
         yield
-    finally:
-        _SHARE.reset(token)
 
 
 class Merger:

@@ -8,6 +8,8 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
+from keras_transformers.layers.base import all_layers
+
 # The largest `Task.disagreement` with a float32 model that each precision accounts for.
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "int8": 1e-1}
 POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
@@ -22,11 +24,6 @@ def hardware_gains_from_bfloat16() -> bool:
     # Without these instructions, a CPU emulates bfloat16 more slowly than it runs float32.
     cpu = Path("/proc/cpuinfo")
     return cpu.is_file() and bool(re.search(r"\b(avx512|amx)_bf16\b", cpu.read_text()))
-
-
-def all_layers(model: keras.Model) -> list[keras.layers.Layer]:
-    # Keras has no public way to reach the layers inside a layer.
-    return model._flatten_layers()
 
 
 @contextlib.contextmanager

@@ -10,9 +10,10 @@ import tensorflow as tf
 
 from keras_transformers import tasks
 from keras_transformers.errors import UserError
+from keras_transformers.layers.base import all_layers
 from keras_transformers.runtimes.inert_graph import check_inert
 from keras_transformers.runtimes.keras_runtime import KerasRuntime
-from keras_transformers.runtimes.precision import TOLERANCES, all_layers
+from keras_transformers.runtimes.precision import TOLERANCES
 from keras_transformers.runtimes.runtime import DESCRIPTION_FILE, Runtime, to_arrays
 from keras_transformers.runtimes.stored_models import model_from_config, rebuilding
 from keras_transformers.storage import read_bytes, read_json

@@ -6,14 +6,14 @@ import keras
 import pydantic
 
 from keras_transformers.errors import UserError
+from keras_transformers.layers.base import all_layers
 from keras_transformers.models import ViT
 
 MergedShare = Annotated[float, pydantic.Field(ge=0, le=0.85)]
 
 
 def check_merges(model: keras.Model | None, share: Any) -> None:
-    # Keras has no public way to reach the layers inside a layer.
-    if share and model is not None and not any(isinstance(x, ViT) for x in model._flatten_layers()):
+    if share and model is not None and not any(isinstance(x, ViT) for x in all_layers(model)):
         raise UserError("--merge-tokens applies to a model that has a ViT in it.")
 
 

@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from keras_transformers.data.plans import with_row_count
-from keras_transformers.runtimes.precision import all_layers
+from keras_transformers.layers.base import all_layers
 
 # Each replica is traced in a thread of its own, and so has its own value.
 _BLANKS: contextvars.ContextVar[Any] = contextvars.ContextVar("blanks", default=0)
