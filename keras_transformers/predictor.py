@@ -1,5 +1,6 @@
 """A model of any kind, ready to use."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,9 +17,12 @@ from keras_transformers.errors import UserError, all_or_raise
 from keras_transformers.export import ExportOptions, export
 from keras_transformers.quiet import log
 from keras_transformers.runtimes import Runtime, score, serve_named
+from keras_transformers.runtimes.keras_runtime import eagerly
 from keras_transformers.storage import user_path
 from keras_transformers.tasks.task import Task
 from keras_transformers.training import held_out
+
+FEW_INPUTS = 4
 
 
 class Predictor:
@@ -74,17 +78,28 @@ class Predictor:
         return all_or_raise(self.configured(**options).predict_each(inputs, threshold, out))
 
     def predict_each(
-        self, inputs: Any, threshold: float | None = None, out: str | Path | None = None
+        self,
+        inputs: Any,
+        threshold: float | None = None,
+        out: str | Path | None = None,
+        *,
+        is_only_call: bool = False,
     ) -> Iterator[dict[str, Any] | UserError]:
-        """As `predict`, but streaming, and a bad input yields its error and stops nothing."""
+        """As `predict`, but streaming, and a bad input yields its error and stops nothing.
+
+        With `is_only_call`, a few inputs are run without first building a graph, which takes longer
+        than they do. Meanwhile no other thread's `tf.function` uses its graph either.
+        """
         self.task.check_can_predict()
         stems: set[str] = set()
-        for batch in windows(self.task.inputs(inputs), self.task.read_ahead):
+        for number, batch in enumerate(windows(self.task.inputs(inputs), self.task.read_ahead)):
             contents = [_content(item) for item in batch]
             pairs = [
                 (i.name, c) for i, c in zip(batch, contents, strict=True) if isinstance(c, bytes)
             ]
-            served = iter(serve_named(self.runtime, *zip(*pairs, strict=True)) if pairs else ())
+            is_all = is_only_call and number == 0 and not batch[-1].is_awaited
+            with eagerly() if is_all and len(batch) <= FEW_INPUTS else contextlib.nullcontext():
+                served = iter(serve_named(self.runtime, *zip(*pairs, strict=True)) if pairs else ())
             for item, content in zip(batch, contents, strict=True):
                 if isinstance(content, UserError):
                     yield content

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import gc
 import importlib
 import logging
 import os
@@ -59,12 +60,24 @@ def _divert_standard_error() -> int:
     return terminal
 
 
+@contextlib.contextmanager
+def _collection_paused() -> Iterator[None]:
+    """TensorFlow's import makes a million objects and no garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def start_keras_quietly() -> None:
     """Imports Keras and its backend, unless the program has done so already."""
     if "keras" in sys.modules:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with native_log_hidden():
+    with native_log_hidden(), _collection_paused():
         importlib.import_module("keras")
     if _HIDE_NATIVE_LOG:
         logging.getLogger("tensorflow").setLevel(logging.ERROR)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from keras_transformers.blank_weights import weights_left_blank
 from keras_transformers.checkpoints import detr, marian, resnet, t5, vit
 from keras_transformers.checkpoints.checkpoint import Checkpoint
 from keras_transformers.checkpoints.hub import download
@@ -37,6 +38,7 @@ def import_checkpoint(folder: Path, name: str) -> Task:
         raise UserError(
             f"{name} has model_type {model_type!r}; supported are {listing([*IMPORTERS])}."
         )
-    task = IMPORTERS[model_type](checkpoint)
+    with weights_left_blank():
+        task = IMPORTERS[model_type](checkpoint)
     checkpoint.report_unused()
     return task

@@ -1,7 +1,7 @@
 """A checkpoint folder: its settings, and an account of which of its weights were used."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -58,8 +58,8 @@ class Checkpoint:
         return [names.get(str(index), f"LABEL_{index}") for index in range(count)]
 
     @functools.cached_property
-    def _files(self) -> dict[str, Any]:
-        """Each tensor's name -> the open file that holds it."""
+    def _files(self) -> dict[str, Path]:
+        """Each tensor's name -> the file that holds it."""
         # Shards are found by their own names: the index file could point outside the folder.
         paths = sorted(self.folder.glob("model.safetensors")) or sorted(
             self.folder.glob("model-*-of-*.safetensors")
@@ -84,7 +84,7 @@ class Checkpoint:
                 opened = safetensors.safe_open(path, "numpy")
             except (safetensors.SafetensorError, OSError) as error:
                 raise UserError(f"{path} is damaged or incomplete: {error}") from error
-            files.update(dict.fromkeys(opened.keys(), opened))
+            files.update(dict.fromkeys(opened.keys(), path))
         return files
 
     def __contains__(self, key: str) -> bool:
@@ -97,7 +97,9 @@ class Checkpoint:
         if key not in self:
             raise UserError(f"{self.name} lacks the weight {key}, which its config.json implies.")
         self._used.add(key)
-        return self._files[key].get_tensor(key).astype("float32", copy=False)
+        # An open file would keep a second copy of all that was read from it in memory.
+        with safetensors.safe_open(self._files[key], "numpy") as opened:
+            return opened.get_tensor(key).astype("float32", copy=False)
 
     def ignore(self, *keys: str) -> None:
         """Marks weights that are rightly not used."""
@@ -113,9 +115,9 @@ class Checkpoint:
         return {f"{ours}/kernel": kernel, f"{ours}/bias": bias}
 
     def assign(
-        self, model: keras.Model, values: Mapping[str, np.ndarray], without: tuple[str, ...] = ()
+        self, model: keras.Model, values: dict[str, np.ndarray], without: tuple[str, ...] = ()
     ) -> None:
-        """Sets the weights that `weights_by_path` gives from `values`, which are keyed alike."""
+        """Moves `values` into the weights that `weights_by_path` gives, which are keyed alike."""
         for path, weight in weights_by_path(model, without).items():
             if path not in values:
                 raise UserError(f"{self.name} has no weight for {path}, which the model needs.")
@@ -124,8 +126,14 @@ class Checkpoint:
                     f"{self.name}: config.json implies the shape {tuple(weight.shape)} for {path}, "
                     f"and the weights have {values[path].shape}."
                 )
-            weight.assign(values[path])
+            weight.assign(_row_major(values.pop(path)))
 
     def report_unused(self) -> None:
         if unused := sorted(set(self._files) - self._used):
             log.warning("%s: %d weight(s) not used: %s", self.name, len(unused), listing(unused))
+
+
+def _row_major(array: np.ndarray) -> Any:
+    """TensorFlow transposes several times as fast as NumPy."""
+    order = np.argsort([-stride for stride in array.strides], kind="stable")
+    return keras.ops.transpose(array.transpose(order), np.argsort(order).tolist())

@@ -79,7 +79,7 @@ def _classifier(
     values = checkpoint.module("head", head) if f"{head}.weight" in checkpoint else {}
     count = len(values.get("head/bias", ()))
     model = read_resnet(checkpoint, prefix, values, num_classes=count or None)
-    return Classification(model, checkpoint.labels(count), **steps)
+    return Classification(model, checkpoint.labels(count), from_logits=True, **steps)
 
 
 def read_resnet(

@@ -128,7 +128,7 @@ def _import(
     )
     checkpoint.assign(model, values)
     steps = preprocessing_arguments(checkpoint, processor)
-    return Classification(model, checkpoint.labels(num_classes), **steps)
+    return Classification(model, checkpoint.labels(num_classes), from_logits=True, **steps)
 
 
 def _module_weights(checkpoint: Checkpoint, ours: str, theirs: str) -> dict[str, np.ndarray]:

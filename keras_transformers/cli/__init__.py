@@ -1,5 +1,7 @@
 """The `keras-transformers` command."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -11,6 +13,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Whatever the locale, since what `predict` prints is read as UTF-8 by `evaluate`.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    # Or Python would spend a second taking TensorFlow apart as it exits.
+    atexit.register(gc.freeze)
     try:
         app(prog_name="keras-transformers")
     except UserError as error:

@@ -1,6 +1,7 @@
 """The commands: a thin shell over the Python interface, which loads only when one of them runs."""
 
 import contextlib
+import gc
 import itertools
 import json
 import os
@@ -63,7 +64,13 @@ Flip = Annotated[bool | None, typer.Option("--flip", help="Segment the mirror im
 def _load(model: str, ensemble: list[str] | None, **options: Any) -> "kt.Predictor":
     if options.get("scales") is not None:
         options["scales"] = options["scales"].split(",")
-    return kt.load([model, *(ensemble or [])], **options)
+    # All that loading makes lasts as long as the command, so none of it is searched for garbage.
+    gc.disable()
+    try:
+        return kt.load([model, *(ensemble or [])], **options)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def complain(error: object) -> None:
@@ -124,9 +131,8 @@ def predict(
         merge_tokens=merge_tokens,
     )
     task, failed = predictor.task, False
-    for result in predictor.predict_each(
-        task.command_line_inputs(inputs or [], text or []), threshold, out
-    ):
+    given = task.command_line_inputs(inputs or [], text or [])
+    for result in predictor.predict_each(given, threshold, out, is_only_call=True):
         if isinstance(result, UserError):
             complain(result)
             failed = True

@@ -1,6 +1,7 @@
 """Runs a task's Keras model, as the same graphs that a SavedModel holds."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -11,6 +12,16 @@ from keras_transformers.tasks.task import Arrays, Stages, Task, Tensors
 
 def raw_spec(task: Task) -> tf.TensorSpec:
     return tf.TensorSpec([None], tf.string, name=task.input_name)
+
+
+@contextlib.contextmanager
+def eagerly() -> Iterator[None]:
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
 
 
 class KerasRuntime:

@@ -90,7 +90,8 @@ class Classification(ImageTask):
         self.preprocessing = ImagePreprocessing.parse(
             {"size": as_pair(image_size), **preprocessing}, "Classification"
         )
-        is_logits = self._try_model() if model is not None and self.labels else True
+        needs_trial = model is not None and self.labels and not self._is_known_to_fit(from_logits)
+        is_logits = self._try_model() if needs_trial else True
         self.from_logits = is_logits if from_logits is None else from_logits
         merging.check_merges(model, merge_tokens)
         self.merge_tokens = merge_tokens

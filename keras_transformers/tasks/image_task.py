@@ -15,6 +15,7 @@ from keras_transformers.data.image_inputs import image_inputs, synthetic_images
 from keras_transformers.data.inputs import Input
 from keras_transformers.data.splits import TRAIN
 from keras_transformers.errors import UserError
+from keras_transformers.models import SETR, ResNet, ViT
 from keras_transformers.schema import Settings
 from keras_transformers.storage import user_path
 from keras_transformers.tasks.task import Task
@@ -89,6 +90,11 @@ class ImageTask(Task):
             raise UserError("`augmentation` applies only with `training=True`.")
         examples = self.open(user_path(data)).read(split or (TRAIN if training else None))
         return self.align(examples, label_map), random.randrange(2**30) if seed is None else seed
+
+    def _is_known_to_fit(self, from_logits: bool | None) -> bool:
+        """Whether a trial call, which is slow for a large model, has nothing to find out."""
+        is_ours = type(self.model) in (ViT, ResNet, SETR)
+        return is_ours and from_logits is not None and self.model.num_classes == len(self.labels)
 
     def _trial_outputs(self, size: tuple[int, int]) -> Any:
         image = np.random.default_rng(0).uniform(-1, 1, (1, *size, 3)).astype("float32")

@@ -92,7 +92,8 @@ class Segmentation(ImageTask):
             raise UserError("Segmentation takes 2 to 255 labels, with class ids from 0 to 255.")
         self.ignore = ignore
         self.preprocessing = _windows(as_pair(image_size), **preprocessing)
-        is_logits = self._try_model() if model is not None else True
+        needs_trial = model is not None and not self._is_known_to_fit(from_logits)
+        is_logits = self._try_model() if needs_trial else True
         self.from_logits = is_logits if from_logits is None else from_logits
         merging.check_merges(model, merge_tokens)
         self.merge_tokens = merge_tokens

@@ -12,6 +12,7 @@ from typing import Any
 import keras
 
 from keras_transformers import tasks
+from keras_transformers.blank_weights import weights_left_blank
 from keras_transformers.data.folders import children
 from keras_transformers.errors import FolderTakenError, UserError
 from keras_transformers.runtimes.stored_models import model_config, rebuilding
@@ -131,7 +132,7 @@ class RunFolder:
         path = checkpoint or next((path for path in (self.best, self.last) if path.is_file()), None)
         if path is None:
             raise UserError(f"The run in {self.path} has saved no checkpoint yet.")
-        with _whole(path) as local, rebuilding(path):
+        with _whole(path) as local, rebuilding(path), weights_left_blank():
             model = keras.saving.load_model(local, compile=False, safe_mode=True)
         return self._task(description, model), description.get("held_out", {})
 

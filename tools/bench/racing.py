@@ -7,22 +7,13 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from importlib import resources
 from pathlib import Path
-
-from PIL import Image
+from typing import Any
 
 HERE = Path(__file__).parent
-SHARED_DATA = HERE.parents[2] / "shared" / "data"
-
-
-def write_photographs(folder: Path, size: tuple[int, int]) -> None:
-    """scikit-learn's two, at this (width, height), as the workers' images."""
-    photographs = sorted(Path(str(resources.files("sklearn.datasets.images"))).glob("*.jpg"))
-    for path in photographs:
-        Image.open(path).resize(size).save(folder / path.name, quality=92)
-    (folder / "images.json").write_text(json.dumps([str(folder / p.name) for p in photographs]))
+OURS = ("Keras model", "SavedModel", ".tflite", "train", "fit")
+Case = tuple[str, int]
+"""A kind of work, and a batch size."""
 
 
 class Worker:
@@ -33,84 +24,107 @@ class Worker:
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, text=True
             )
 
-    def ask(self, work: str, batch: int) -> list:
+    def ask(self, work: str, batch: int) -> list[float]:
         print(json.dumps([work, batch]), file=self.process.stdin, flush=True)
         answer = self.process.stdout.readline()
         if not answer:
             sys.exit(self.log.read_text())
         # Thread pools spin for a moment after their work, which would slow the next contestant.
-        time.sleep(0.25)
+        time.sleep(0.1)
         return json.loads(answer)
 
     def peak_memory(self) -> str:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return f"{int(status.partition('VmHWM:')[2].split()[0]) * 1024 / 1e9:.1f} GB"
+        return f"{int(status.partition('VmHWM:')[2].split()[0]) * 1024 / 1e9:.2f} GB"
 
 
 @dataclasses.dataclass
-class Heat:
-    workers: dict[str, Worker]
-    seconds_to_first_answer: dict[str, float]
+class Table:
+    """`times` has each contestant's milliseconds for each case; `extras`, further columns."""
 
-    def race(self, cases: list, rounds: int) -> dict[str, list[list[float]]]:
-        """Each contestant's times for each case."""
-        times = {name: [[] for _ in cases] for name in self.workers}
-        for _ in range(rounds):
-            for column, case in enumerate(cases):
-                for name, worker in self.workers.items():
-                    times[name][column] += worker.ask(*case)
-        return times
+    cases: list[Case]
+    times: dict[str, list[list[float]]]
+    extras: dict[str, dict[str, str]]
+
+    def median(self, name: str, column: int) -> float:
+        return statistics.median(self.times[name][column])
+
+    def add_share_of_peak(self, column: int, operations: float, peaks: dict[str, float]) -> None:
+        """Against the peak in the precision that a contestant's name has."""
+        self.extras["share of peak"] = {
+            name: f"{1000 * operations / self.median(name, column) / peak:.0%}"
+            for name in self.times
+            for precision, peak in peaks.items()
+            if precision in name.replace(",", "").split()
+        }
+
+    def show(self, title: str) -> None:
+        headings = [title, *(f"{work}, batch {batch}" for work, batch in self.cases), *self.extras]
+        print(f"\n| {' | '.join(headings)} |\n" + "|---" * len(headings) + "|")
+        for name, columns in self.times.items():
+            cells = [f"**{name}**" if name.startswith(OURS) else name]
+            cells += [self._cell(name, column) for column in range(len(columns))]
+            cells += [extra.get(name, "") for extra in self.extras.values()]
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+    def _cell(self, name: str, column: int) -> str:
+        if not (values := self.times[name][column]):
+            return ""
+        low, median, high = statistics.quantiles(values * 2, n=4, method="inclusive")
+        ratio = self.median(next(iter(self.times)), column) / median
+        return f"{median:.0f} ± {(high - low) / 2:.0f}, {ratio:.2f}x"
+
+    def show_target(self, ours: str, peers: list[str], target: float, cases: list[Case]) -> None:
+        """In each case, the fastest of `peers` is the bar."""
+        verdicts = []
+        for column in map(self.cases.index, cases):
+            times = {name: self.median(name, column) for name in peers if self.times[name][column]}
+            fastest = min(times, key=times.get)
+            ratio = times[fastest] / self.median(ours, column)
+            verdicts.append(f"{ratio:.2f}x {fastest} ({'met' if ratio >= target else 'MISSED'})")
+        print(f"\n{ours}, against a target of {target}x: {'; '.join(verdicts)}.", flush=True)
 
 
+@dataclasses.dataclass
 class Track:
-    """Runs `<task>_ours.py` and `<task>_peers.py`, which first write their exports to `folder`."""
+    """Runs `<script>_ours.py`, `<script>_peers.py` and `<script>_hub.py`, on `folder`."""
 
-    def __init__(self, task: str, folder: Path, pythons: dict[str, str]) -> None:
-        self._task, self._folder, self._pythons = task, folder, pythons
-        # The peers go first, since ours may start from a checkpoint that they write.
-        for side in ("peers", "ours"):
-            prepared = subprocess.run(
-                self._command(side, "prepare"), capture_output=True, text=True
-            )
+    script: str
+    folder: Path
+    pythons: dict[str, str]
+    rounds: int
+
+    def _command(self, name: str) -> list:
+        side = "ours" if name.startswith(OURS) else "hub" if "keras-hub" in name else "peers"
+        return [self.pythons[side], HERE / f"{self.script}_{side}.py", self.folder, name]
+
+    def stored(self, name: str, kind: str) -> Any:
+        return json.loads((self.folder / f"{name}.{kind}.json").read_text())
+
+    def answers(self, name: str) -> list:
+        """The contestant exports and answers once for a folder."""
+        if not (self.folder / f"{name}.answers.json").exists():
+            command = [*self._command(name), "--prepare"]
+            prepared = subprocess.run(command, input="", capture_output=True, text=True)
             if prepared.returncode:
-                sys.exit(prepared.stderr)
+                sys.exit(f"{name}: {prepared.stderr}")
+        return self.stored(name, "answers")
 
-    def _command(self, side: str, name: str) -> list:
-        return [self._pythons[side], HERE / f"{self._task}_{side}.py", name, self._folder]
-
-    @contextlib.contextmanager
-    def started(self, sides: dict[str, str], first_case: tuple) -> Iterator[Heat]:
-        heat = Heat({}, {})
+    def race(self, names: list[str], cases: list[Case]) -> Table:
+        """Memory is the peak up to the end of the first case."""
+        table = Table(cases, {name: [[] for _ in cases] for name in names}, {})
+        workers, first = {}, table.extras.setdefault("first result", {})
         with contextlib.ExitStack() as stack:
-            for name, side in sides.items():
+            for name in names:
                 start = time.perf_counter()
-                heat.workers[name] = Worker(self._command(side, name), self._folder / f"{name}.log")
-                stack.enter_context(heat.workers[name].process)
-                heat.workers[name].ask(*first_case)
-                heat.seconds_to_first_answer[name] = time.perf_counter() - start
-            yield heat
-
-
-def print_table(title: str, sides: dict, cases: list, times: dict, extras: dict) -> None:
-    headings = [title, *(f"{work}, batch {batch}" for work, batch in cases), *extras]
-    print(f"\n| {' | '.join(headings)} |\n" + "|---" * len(headings) + "|")
-    baseline = next(iter(times.values()))
-    for name, columns in times.items():
-        cells = [f"**{name}**" if sides[name] == "ours" else name]
-        for values, reference in zip(columns, baseline, strict=True):
-            low, median, high = statistics.quantiles(values, n=4)
-            ratio = statistics.median(reference) / median
-            cells.append(f"{median:.0f} ± {(high - low) / 2:.0f} ms, {ratio:.2f}x")
-        print(f"| {' | '.join(cells + [extra[name] for extra in extras.values()])} |", flush=True)
-
-
-def print_target(times: dict, ours: str, peer: str | tuple[str, ...], target: float) -> None:
-    """`peer` starts the names of the rows that count; the fastest of them is the bar."""
-    ratios = [
-        min(statistics.median(times[name][column]) for name in times if name.startswith(peer))
-        / statistics.median(times[ours][column])
-        for column in range(len(times[ours]))
-    ]
-    verdict = "met" if min(ratios) >= target else "MISSED"
-    listed = ", ".join(f"{ratio:.2f}x" for ratio in ratios)
-    print(f"\n{ours} against {peer}: {listed}. Target {target}x: {verdict}.")
+                workers[name] = Worker(self._command(name), self.folder / f"{name}.log")
+                stack.enter_context(workers[name].process)
+                workers[name].ask("first", cases[0][1])
+                first[name] = f"{time.perf_counter() - start:.1f} s"
+            for _ in range(self.rounds):
+                for column, case in enumerate(cases):
+                    for name, worker in workers.items():
+                        table.times[name][column] += worker.ask(*case)
+                    memory = {name: worker.peak_memory() for name, worker in workers.items()}
+                    table.extras.setdefault("peak memory", memory)
+        return table

@@ -5,37 +5,48 @@ falls on all of them. Ours are in bold, and a ratio above 1 means faster than th
 """
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import classification
-import detection
-import segmentation
+import images
+import start
 import translation
+from contest import SHARED_DATA
+from racing import HERE, Track
 
-TASKS = {
-    "classification": classification.run,
-    "translation": translation.run,
-    "detection": detection.run,
-    "segmentation": segmentation.run,
-}
+MODELS = [*images.FAMILIES, "t5"]
+PARTS = [*MODELS, "steps", "layers", "start"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers-python", required=True)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=[*TASKS, "layers"])
+    parser.add_argument("--oldest-python", required=True, help="One that has keras-hub.")
+    parser.add_argument("--rounds", type=int, default=3, help="With 0, nothing is timed.")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--folder", type=Path, help="Keep exports and answers here, for reuse.")
     options = parser.parse_args()
-    pythons = {"ours": sys.executable, "peers": options.peers_python}
-    for name, run in TASKS.items():
-        if options.only in (None, name):
-            with tempfile.TemporaryDirectory() as folder:
-                run(Path(folder), pythons, options.rounds)
-    if options.only in (None, "layers"):
-        subprocess.run([sys.executable, Path(__file__).with_name("layers.py")], check=True)
+    if not SHARED_DATA.is_dir():
+        sys.exit(f"The benchmarks run on the real data in {SHARED_DATA}, which is absent.")
+    pythons = {"ours": sys.executable, "peers": options.peers_python, "hub": options.oldest_python}
+    peaks = json.loads(subprocess.check_output([pythons["peers"], HERE / "peak.py"]))
+    print("Peak GFLOP/s:", ", ".join(f"{name} {x / 1e9:.0f}" for name, x in peaks.items()))
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in MODELS:
+            (folder := (options.folder or Path(scratch)) / name).mkdir(parents=True, exist_ok=True)
+            module = translation if name == "t5" else images
+            track = Track(module.__name__, folder, pythons, options.rounds)
+            if name in options.only:
+                module.run(track, peaks)
+            if "steps" in options.only and (folder / "inputs.json").exists():
+                module.run_training(track)
+    if "layers" in options.only:
+        subprocess.run([pythons["hub"], HERE / "layers.py"], check=True)
+    if "start" in options.only:
+        start.run()
 
 
 if __name__ == "__main__":

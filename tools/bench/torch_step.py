@@ -1,8 +1,10 @@
-"""One training step of a peer."""
+"""A PyTorch peer's training step, and the count of its arithmetic."""
 
 from collections.abc import Callable
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 
 def autocast_step(
@@ -21,3 +23,11 @@ def autocast_step(
         optimizer.zero_grad()
 
     return step
+
+
+def count_operations(call: Callable[[], object]) -> int:
+    """Multiplications and additions, in matrix products and convolutions."""
+    # The counter does not see into the CPU's fused attention.
+    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        call()
+    return counter.get_total_flops()

@@ -1,39 +1,63 @@
 """t5-small at beam 4, from text to text, through each of our interfaces and through the peers."""
 
 import json
+import operator
 import random
-from pathlib import Path
+import statistics
 
-from racing import SHARED_DATA, Track, print_table, print_target
+import sacrebleu
+from contest import SHARED_DATA
+from racing import Track
 
-NEWS = SHARED_DATA / "wmt-newstest" / "en-de" / "newstest2014.en"
-CONTESTANTS = {
-    "transformers float32": "peers",
-    "CTranslate2 int8, 1 thread": "peers",
-    "CTranslate2 int8, 2 threads": "peers",
-    "CTranslate2 int8, 2 workers": "peers",
-    "Keras model float32": "ours",
-    "SavedModel float32": "ours",
-    ".tflite int8": "ours",
-}
+NEWS = SHARED_DATA / "wmt-newstest" / "en-de" / "newstest2014"
+USUAL, HALVED = "PyTorch float32", "PyTorch bfloat16"
+FASTEST = ["CTranslate2 int8, 1 thread", "CTranslate2 int8, 2 workers"]
+OUR_FLOATS = ["Keras model float32", "SavedModel float32", "SavedModel bfloat16"]
 # Each group's range of words a sentence, and its number of sentences.
-GROUPS = {"short": (1, 10, 6), "middling": (15, 22, 6), "long": (35, 50, 3), "any": (1, 40, 32)}
+GROUPS = {"short": (1, 10, 4), "middling": (15, 22, 4), "long": (35, 50, 2), "any": (1, 40, 32)}
 CASES = [("short", 1), ("middling", 1), ("long", 1), ("any", 32)]
 
 
-def run(folder: Path, pythons: dict[str, str], rounds: int) -> None:
-    if not NEWS.is_file():
-        print(f"\nTranslation is not timed: {NEWS} is absent.")
-        return
-    lines, groups = NEWS.read_text("utf-8").split("\n"), {}
-    for name, (least, most, count) in GROUPS.items():
-        fitting = [line for line in lines if least <= len(line.split()) <= most]
-        groups[name] = random.Random(0).sample(fitting, count)
-    (folder / "sentences.json").write_text(json.dumps(groups | {"first": lines[:1]}))
+def lines(language: str) -> list[str]:
+    return NEWS.with_suffix(f".{language}").read_text("utf-8").removesuffix("\n").split("\n")
 
-    track = Track("translation", folder, pythons)
-    with track.started(CONTESTANTS, ("first", 1)) as heat:
-        times = heat.race(CASES, rounds)
-    print_table("Translation", CONTESTANTS, CASES, times, {})
-    one_sentence = {name: columns[:3] for name, columns in times.items()}
-    print_target(one_sentence, ".tflite int8", "CTranslate2 int8", 2.0)
+
+def run(track: Track, peaks: dict[str, float]) -> None:
+    groups = {"file": lines("en")}
+    for name, (least, most, count) in GROUPS.items():
+        fitting = [line for line in groups["file"] if least <= len(line.split()) <= most]
+        groups[name] = random.Random(0).sample(fitting, count)
+    (track.folder / "inputs.json").write_text(json.dumps(groups))
+    names = [USUAL, HALVED, *FASTEST, *OUR_FLOATS, ".tflite int8"]
+    answers = {name: track.answers(name) for name in names}
+    if not track.rounds:
+        return
+
+    table = track.race(names, CASES)
+    table.add_share_of_peak(3, track.stored(USUAL, "operations"), peaks)
+    table.extras["as float32"] = {
+        name: f"{statistics.fmean(map(operator.eq, texts, answers[USUAL])):.2f}"
+        for name, texts in answers.items()
+    }
+    table.show("t5-small, ms")
+    table.show_target(".tflite int8", FASTEST, 2.0, CASES[:3])
+    for ours in OUR_FLOATS:
+        peer, target = (USUAL, 1.7) if "float32" in ours else (HALVED, 1.0)
+        table.show_target(ours, [peer], target, CASES)
+
+    whole = [("file", len(groups["file"]))]
+    once = Track(track.script, track.folder, track.pythons, rounds=1)
+    table = once.race([FASTEST[-1], ".tflite int8"], whole)
+    table.extras["BLEU"] = {
+        name: f"{sacrebleu.corpus_bleu(track.stored(name, 'file'), [lines('de')]).score:.2f}"
+        for name in table.times
+    }
+    table.show("newstest2014, ms")
+    table.show_target(".tflite int8", FASTEST[-1:], 1.3, whole)
+
+
+def run_training(track: Track) -> None:
+    peer, cases = "PyTorch bfloat16 autocast", [("train", 64)]
+    table = track.race([peer, "train bfloat16"], cases)
+    table.show("A step of the base Transformer, ms")
+    table.show_target("train bfloat16", [peer], 1.0, cases)

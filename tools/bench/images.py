@@ -1,0 +1,101 @@
+"""ViT, the two DETRs and SETR, through each of our interfaces and through the peers."""
+
+import dataclasses
+import json
+
+from photographs import Coco, ImageNet
+from racing import OURS, Track
+
+ENGINES = ["ONNX Runtime int8", "OpenVINO bfloat16", "OpenVINO int8"]
+OUR_FLOATS = ["Keras model float32", "SavedModel float32", "SavedModel bfloat16"]
+MERGED, CALIBRATED = ".tflite int8, merged", ".tflite int8, calibrated"
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    """`targets` are our rows' least ratios to the fastest peer that is accurate enough."""
+
+    title: str
+    photographs: type[Coco | ImageNet]
+    size: tuple[int, int]
+    other_size: tuple[int, int]
+    large_batch: int
+    is_trained: bool
+    more_contestants: list[str]
+    targets: dict[str, float]
+    training_batch: int
+    training_target: float = 1.0
+
+
+FAMILIES = {
+    "vit": Family(
+        *("ViT-B/16", ImageNet, (224, 224), (384, 384), 8, True),
+        ["keras-hub float32", ".tflite float32", ".tflite int8", MERGED],
+        {".tflite int8": 1.1, MERGED: 1.4},
+        training_batch=8,
+    ),
+    "detr": Family(
+        *("DETR-R50", Coco, (800, 1066), (360, 480), 4, True),
+        [".tflite int8", CALIBRATED],
+        {CALIBRATED: 1.4},
+        training_batch=2,
+    ),
+    "deformable": Family(
+        *("Deformable DETR-R50", Coco, (800, 1066), (360, 480), 2, False),
+        [".tflite int8", CALIBRATED],
+        {CALIBRATED: 1.7},
+        training_batch=2,
+        training_target=3.0,
+    ),
+    "setr": Family(
+        *("SETR-PUP on ViT-B", Coco, (512, 512), (256, 256), 2, False),
+        [".tflite int8", MERGED],
+        {".tflite int8": 1.4, MERGED: 1.4},
+        training_batch=2,
+    ),
+}
+
+
+def run(track: Track, peaks: dict[str, float]) -> None:
+    family = FAMILIES[track.folder.name]
+    photographs = family.photographs(track.folder)
+    inputs = {"scored": photographs.scored, "calibration": photographs.calibration}
+    inputs |= {
+        "size": family.size,
+        "other size": family.other_size,
+        "is trained": family.is_trained,
+    }
+    (track.folder / "inputs.json").write_text(json.dumps(inputs, default=str))
+    usual, halved = "PyTorch float32", "PyTorch bfloat16"
+    names = [usual, halved, *ENGINES, *OUR_FLOATS, *family.more_contestants]
+    answers = {
+        name: track.answers(name) for name in sorted(names, key=lambda x: x.startswith(OURS))
+    }
+    if not track.rounds:
+        return
+
+    networks = [("network", 1), ("network", family.large_batch)]
+    table = track.race([*answers], [("files", 1), *networks, ("other size", 1)])
+    table.add_share_of_peak(1, track.stored(usual, "operations"), peaks)
+    scores = {name: photographs.score(found) for name, found in answers.items() if found}
+    if scores:
+        agreements = {name: photographs.score(answers[name], answers[usual]) for name in scores}
+        for heading, values in ((photographs.score_name, scores), ("as float32", agreements)):
+            table.extras[heading] = {name: f"{value:.3f}" for name, value in values.items()}
+    table.show(f"{family.title}, ms")
+    least = scores.get(usual, 0) - photographs.max_drop - 1e-9
+    peers = [x for x in names if not x.startswith(OURS) and scores.get(x, 1) >= least]
+    for ours, target in family.targets.items():
+        table.show_target(ours, peers, target, [("files", 1), *networks])
+    for ours in OUR_FLOATS:
+        peer, target = (usual, 1.7) if "float32" in ours else (halved, 1.0)
+        table.show_target(ours, [peer], target, [("files", 1), *networks])
+
+
+def run_training(track: Track) -> None:
+    family, peer = FAMILIES[track.folder.name], "PyTorch bfloat16 autocast"
+    cases = [("train", family.training_batch)]
+    fit = ["fit bfloat16"] if track.folder.name == "vit" else []
+    table = track.race([peer, "train bfloat16", *fit], cases)
+    table.show(f"A step of {family.title}, ms")
+    table.show_target("train bfloat16", [peer], family.training_target, cases)
