@@ -213,7 +213,8 @@ class Predictor:
             return export(source, task, path, options)
         opened = self._opened(data)
         examples, calibration = self._examples(opened, None, label_map, skip_bad_files), None
-        if device == "npu" and opened.has(TRAIN):
+        is_static = (device, options.precision) == ("cpu", "int8") and task.static_layers
+        if (device == "npu" or is_static) and opened.has(TRAIN):
             calibration = self._examples(opened, TRAIN, label_map, skip_bad_files)
         return export(source, task, path, options, examples, calibration)
 

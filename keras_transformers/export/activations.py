@@ -12,11 +12,11 @@ from ai_edge_litert.tools import flatbuffer_utils
 
 from keras_transformers.errors import UserError
 from keras_transformers.export.check import DisagreementError
-from keras_transformers.export.flatbuffer import FLOAT, is_constant
+from keras_transformers.export.flatbuffer import FLOAT, is_constant, is_in_layers
 from keras_transformers.quiet import log
 from keras_transformers.runtimes import LiteRTRuntime, serve_named
-from keras_transformers.runtimes.litert import usable_cores
 from keras_transformers.runtimes.litert_signature import zero_padded
+from keras_transformers.runtimes.litert_workers import usable_cores
 from keras_transformers.tasks.task import Arrays
 
 LARGEST_FLOAT16 = float(np.finfo("float16").max)
@@ -72,15 +72,15 @@ class _Recorder:
         return outputs
 
 
-def measure(path: Path, inputs: Sequence[tuple[str, bytes]]) -> Ranges:
-    """`inputs` are names and raw inputs."""
+def measure(path: Path, inputs: Sequence[tuple[str, bytes]], layers: str | None = None) -> Ranges:
+    """`inputs` are names and raw inputs. With `layers`, only what those touch is measured."""
     # The generated classes declare every field optional, which none that is read here is.
     model: Any = flatbuffer_utils.read_model(str(path))
     ranges: Ranges = {
         number: {
             index: Range(tensor.name.decode())
-            for index, tensor in enumerate(graph.tensors)
-            if tensor.type == FLOAT and not is_constant(model, tensor)
+            for index in (range(len(graph.tensors)) if layers is None else _touched(graph, layers))
+            if (tensor := graph.tensors[index]).type == FLOAT and not is_constant(model, tensor)
         }
         for number, graph in enumerate(model.subgraphs)
     }
@@ -88,6 +88,8 @@ def measure(path: Path, inputs: Sequence[tuple[str, bytes]]) -> Ranges:
 
     @functools.cache
     def interpreter() -> Interpreter:
+        if layers is not None:
+            return Interpreter(model_content=_giving(model, ranges), num_threads=usable_cores())
         return Interpreter(
             str(path),
             num_threads=usable_cores(),
@@ -100,9 +102,30 @@ def measure(path: Path, inputs: Sequence[tuple[str, bytes]]) -> Ranges:
     for name, raw in inputs:
         if isinstance(error := serve_named(runtime, [name], [raw])[0], UserError):
             log.warning("Left out of the calibration: %s", error)
-        if len(graphs) > 2:
+        if len(graphs) > 2 and layers is None:
             # It keeps every tensor of every signature that it has run: gigabytes, for a detector.
             interpreter.cache_clear()
+    return ranges if layers is None else _pooled(ranges)
+
+
+def _touched(graph: Any, layers: str) -> list[int]:
+    ops = (op for op in graph.operators if is_in_layers(graph, op, layers))
+    return [*dict.fromkeys(int(at) for op in ops for at in (*op.inputs, *op.outputs) if at >= 0)]
+
+
+def _giving(model: Any, ranges: Ranges) -> bytes:
+    """The file with the measured tensors among its outputs, which keeps them and no others."""
+    for number, graph in enumerate(model.subgraphs):
+        graph.outputs = [*dict.fromkeys([*map(int, graph.outputs), *ranges[number]])]
+    return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+
+
+def _pooled(ranges: Ranges) -> Ranges:
+    """Signatures that differ only in size share their ranges, since no input may have used one."""
+    for alike in zip(*(graph.values() for graph in ranges.values()), strict=True):
+        low, high = min(each.low for each in alike), max(each.high for each in alike)
+        for each in alike:
+            each.low, each.high = low, high
     return ranges
 
 

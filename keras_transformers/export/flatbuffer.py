@@ -1,6 +1,7 @@
 """Edits the constants of a `.tflite`."""
 
 import copy
+import re
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,11 @@ FEWEST_WEIGHTS = 1025
 
 def is_constant(model: Any, tensor: Any) -> bool:
     return model.buffers[tensor.buffer].data is not None
+
+
+def is_in_layers(graph: Any, op: Any, layers: str) -> bool:
+    """`layers` is a regular expression for their paths, which name their outputs."""
+    return bool(re.search(layers, graph.tensors[op.outputs[0]].name.decode()))
 
 
 def quantization(scales: Any, zero: int = 0, axis: int = 0) -> Any:

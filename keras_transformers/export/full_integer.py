@@ -16,9 +16,10 @@ from keras_transformers.export.flatbuffer import (
     LARGEST_LEVEL,
     Flatbuffer,
     Op,
+    is_in_layers,
     quantization,
 )
-from keras_transformers.export.integer_plan import MOVING, PRODUCTS, WIDTHS, plan
+from keras_transformers.export.integer_plan import MOVING, PRODUCTS, WIDTHS, has_integer_form, plan
 
 
 class Form(NamedTuple):
@@ -57,6 +58,18 @@ def in_integers(
         "ops": {width: ops[width] for width in WIDTHS},
         "share_of_products": {x: products[x] / max(products.total(), 1) for x in WIDTHS},
     }
+
+
+def with_integer_layers(content: bytes, ranges: Ranges, layers: str) -> bytes:
+    """Only `layers` compute in int8, and so hand each other a quarter of the bytes."""
+    file = Flatbuffer(content)
+    for number, graph in enumerate(file.model.subgraphs):
+        chosen = (
+            is_in_layers(graph, op, layers) and has_integer_form(file, graph, op)
+            for op in graph.operators
+        )
+        _Rewriter(file, graph, ranges[number]).rewrite(["int8" if x else "float32" for x in chosen])
+    return file.content()
 
 
 def _multiplications(file: Flatbuffer, graph: Any, op: Any) -> int:

@@ -3,21 +3,25 @@
 The converter's own dynamic quantisation gives the same kind of file, but cannot leave a layer out.
 """
 
-import re
-
-from keras_transformers.export.flatbuffer import FEWEST_WEIGHTS, KERNELS, Flatbuffer, Op
+from keras_transformers.export.flatbuffer import (
+    FEWEST_WEIGHTS,
+    KERNELS,
+    Flatbuffer,
+    Op,
+    is_in_layers,
+)
 
 # The versions of these ops that take float inputs with a kernel that is scaled by channel.
 VERSIONS = {Op.CONV_2D: 5, Op.FULLY_CONNECTED: 12}
 
 
 def with_int8_kernels(content: bytes, float_layers: str) -> bytes:
-    """`float_layers` is a regular expression for the layers' paths, which name their outputs."""
+    """`float_layers` is a regular expression for the layers' paths."""
     file = Flatbuffer(content)
     for graph in file.model.subgraphs:
         for op in graph.operators:
-            code, name = file.code(op), graph.tensors[op.outputs[0]].name.decode()
-            if code.builtinCode not in VERSIONS or re.search(float_layers, name):
+            code = file.code(op)
+            if code.builtinCode not in VERSIONS or is_in_layers(graph, op, float_layers):
                 continue
             kernel = file.values(graph.tensors[op.inputs[1]])
             if kernel is not None and kernel.size >= FEWEST_WEIGHTS:

@@ -46,7 +46,7 @@ def plan(
         is_masked = kind not in PRODUCTS and masked.intersection(touched)
         is_spared = spared and kind in KERNELS and spared.search(ranges[op.outputs[0]].name)
         needs_float = is_masked or is_spared or exact.intersection(op.inputs)
-        if needs_float or not _has_integer_form(file, graph, op):
+        if needs_float or not has_integer_form(file, graph, op):
             widths.append("float32")
         elif kind in MOVING:
             widths.append("int8")
@@ -68,7 +68,7 @@ def _width(seen: Range, coarseness: float) -> str:
     return "int16" if seen.largest / 32767 <= finest else "float32"
 
 
-def _has_integer_form(file: Flatbuffer, graph: Any, op: Any) -> bool:
+def has_integer_form(file: Flatbuffer, graph: Any, op: Any) -> bool:
     kind = file.code(op).builtinCode
     constants = [file.values(graph.tensors[at]) for at in op.inputs if at >= 0]
     return (

@@ -17,7 +17,7 @@ from keras_transformers.errors import UserError, listing
 from keras_transformers.export import activations
 from keras_transformers.export.check import SAMPLES, some_inputs
 from keras_transformers.export.float16_kernels import with_float16_kernels
-from keras_transformers.export.full_integer import in_integers
+from keras_transformers.export.full_integer import in_integers, with_integer_layers
 from keras_transformers.export.int8_kernels import with_float_activations, with_int8_kernels
 from keras_transformers.export.integer_plan import COARSENESSES
 from keras_transformers.export.options import ExportOptions
@@ -61,6 +61,14 @@ def litert_drafts(
             yield Draft(written(integers, str(coarseness)), facts, coarseness == COARSENESSES[-1])
         return
 
+    is_cpu_int8 = (options.device, options.precision) == ("cpu", "int8")
+    if is_cpu_int8 and examples and task.static_layers and task.float_layers:
+        inputs = some_inputs(task, examples, CALIBRATION_EXAMPLES)
+        ranges = activations.measure(written(content, "float"), inputs, task.static_layers)
+        if any(ranges.values()):
+            integers = with_integer_layers(content, ranges, task.static_layers)
+            path = written(with_int8_kernels(integers, task.float_layers), "calibrated")
+            yield Draft(path, {"activations": "calibrated int8"}, is_last=False)
     if options.precision == "float16":
         content = with_float16_kernels(content, rounds_tables=options.device != "gpu")
     elif options.precision == "int8" and task.float_layers:

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from keras_transformers.export.server_rules import check_needs_no_xla, write_warm_up
 from keras_transformers.runtimes import KerasRuntime
-from keras_transformers.runtimes.precision import computing_in, weights_cast_once
+from keras_transformers.runtimes.precision import computing_in, stored_form, weights_cast_once
 from keras_transformers.runtimes.saved_model import (
     DESCRIPTION_PATH,
     NETWORK_SIGNATURE,
@@ -34,12 +34,14 @@ def write_saved_model(task: Task, folder: Path, name: str, precision: str, xla: 
             TENSORS_SIGNATURE: fixed.get_concrete_function(task.fixed_specs()),
         }
         save_signatures(task.model, signatures, folder, task.resources())
+        transposed = [at for at, weight in enumerate(task.model.weights) if stored_form(weight)[1]]
     if not xla:
         check_needs_no_xla(folder)
     description = {
         "precision": precision,
         "task": stored_description(task),
         "model": _config(task.model),
+        "transposed_weights": transposed,
     }
     write_text(folder / DESCRIPTION_PATH, versioned_json("export", description))
     for file, content in task.files().items():
@@ -53,7 +55,7 @@ def save_signatures(
     module = tf.Module()
     module.resources = list(resources)
     # In the order of `model.weights`, which lets a Keras model be rebuilt from the export.
-    module.weights = [weight.value for weight in model.weights]
+    module.weights = [stored_form(weight)[0] for weight in model.weights]
     weights = set(map(id, model.weights))
     module.random_state = [state.value for state in model.variables if id(state) not in weights]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)

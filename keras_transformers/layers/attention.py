@@ -19,7 +19,7 @@ from keras_transformers.layers.base import (
 )
 from keras_transformers.layers.cache import write
 from keras_transformers.layers.dot_product import scaled_dot_product_attention
-from keras_transformers.layers.rows import by_rows
+from keras_transformers.layers.rows import by_rows, swap_tokens_and_heads
 
 KeyValueCache: TypeAlias = tuple[Tensor, Tensor]
 """Projected keys and values, each (batch, heads, length, head_dim)."""
@@ -217,11 +217,11 @@ class MultiHeadAttention(Configured):
         batch, length, _ = ops.shape(inputs)
         projected = by_rows(dense, inputs)
         heads = ops.reshape(projected, (batch, length, self.num_heads, self.head_width))
-        return ops.transpose(heads, (0, 2, 1, 3))
+        return swap_tokens_and_heads(heads)
 
     def _merge_heads(self, heads: Tensor) -> Tensor:
         batch, _, length, _ = ops.shape(heads)
-        joined = ops.transpose(heads, (0, 2, 1, 3))
+        joined = swap_tokens_and_heads(heads)
         joined = ops.reshape(joined, (batch, length, self.num_heads * self.head_width))
         return by_rows(self.output_dense, joined)
 

@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import functools
 import inspect
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, Self, TypeAlias
 
 import keras
@@ -65,6 +65,19 @@ def holding(variable: contextvars.ContextVar, value: Any) -> Iterator[None]:
 def all_layers(model: keras.layers.Layer) -> list[keras.layers.Layer]:
     # Keras has no public way to reach the layers inside a layer.
     return model._flatten_layers()
+
+
+@contextlib.contextmanager
+def overridden(layers: list[keras.Layer], method: str, wrapper: Callable) -> Iterator[None]:
+    """While it lasts, the layers' `method` is `wrapper(layer, method, ...)`."""
+    for layer in layers:
+        # Past Keras's tracking of attributes.
+        vars(layer)[method] = functools.partial(wrapper, layer, getattr(layer, method))
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del vars(layer)[method]
 
 
 def check_choice(argument: str, value: Any, choices: Collection[Any]) -> None:

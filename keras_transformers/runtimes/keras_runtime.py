@@ -29,10 +29,9 @@ class KerasRuntime:
 
     def __init__(self, task: Task, xla: bool = False) -> None:
         self.task = task
+        network = task.compiled_network() if xla else task.network
         self.network_graph = tf.function(
-            lambda inputs: task.network(inputs),
-            input_signature=[task.input_specs(None)],
-            jit_compile=xla or None,
+            lambda inputs: network(inputs), input_signature=[task.input_specs(None)]
         )
         stages = Stages(task.preprocess, self.network_graph, task.postprocess)
         self.serving_graph = tf.function(

@@ -58,6 +58,8 @@ class BufferedSignature:
 
 
 def zero_padded(values: np.ndarray | None, details: dict) -> np.ndarray:
+    if values is not None and values.shape == tuple(details["shape"]):
+        return np.ascontiguousarray(values, details["dtype"])
     array = np.zeros(details["shape"], details["dtype"])
     if values is not None:
         array[tuple(map(slice, values.shape))] = values

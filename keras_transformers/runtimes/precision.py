@@ -8,6 +8,7 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
+from keras_transformers.layers import FeedForward, MultiHeadAttention, TokenEmbedding
 from keras_transformers.layers.base import all_layers
 
 # The largest `Task.disagreement` with a float32 model that each precision accounts for.
@@ -44,18 +45,44 @@ def computing_in(model: keras.Model, precision: str) -> Iterator[None]:
             layer.dtype_policy = policy
 
 
+class _Transposed:
+    """Stands in for a matrix that is `stored` transposed. TensorFlow's products read it so."""
+
+    def __init__(self, stored: tf.Variable) -> None:
+        self.stored, self.dtype, self.shape = stored, stored.dtype, stored.shape[::-1]
+
+    def __tf_tensor__(self, dtype: tf.DType | None = None, name: str | None = None) -> tf.Tensor:
+        return tf.transpose(self.stored)
+
+
+def stored_form(weight: keras.Variable) -> tuple[tf.Variable, bool]:
+    """The variable behind a weight, and whether that is transposed."""
+    value = weight.value
+    return (value.stored, True) if isinstance(value, _Transposed) else (value, False)
+
+
 @contextlib.contextmanager
 def weights_cast_once(model: keras.Model, precision: str) -> Iterator[None]:
-    """While it lasts, the weights that would be cast to `precision` in every call are stored so."""
-    own = (layer for layer in all_layers(model) if layer.compute_dtype == precision != "float32")
+    """While it lasts, the weights that would be cast to `precision` in every call are stored so.
+
+    Dense kernels are also transposed, which oneDNN's half-precision products pack faster.
+    """
+    own = [layer for layer in all_layers(model) if layer.compute_dtype == precision != "float32"]
     # Keras has no public way to store a weight in another type than it was made with.
     weights = [
         x for layer in own for x in layer._trainable_variables + layer._non_trainable_variables
     ]
-    before = [(x, x._value) for x in weights if x._autocast and x.dtype == "float32"]
+    tables = {id(layer.table) for layer in own if isinstance(layer, TokenEmbedding)}
+    # A layer of the user's own may do more with a kernel than multiply by it.
+    ours = (layer for layer in own if isinstance(layer, MultiHeadAttention | FeedForward))
+    kernels = {id(x) for layer in ours for x in layer.weights if x.name == "kernel" and x.ndim == 2}
+    cast = (x for x in weights if x.dtype == "float32" and (x._autocast or id(x) in tables))
+    before = [(weight, weight._value) for weight in cast]
     try:
         for weight, value in before:
-            weight._value = tf.Variable(tf.cast(value, precision), trainable=False)
+            rounded = tf.cast(tf.transpose(value) if id(weight) in kernels else value, precision)
+            stored = tf.Variable(rounded, trainable=False)
+            weight._value = _Transposed(stored) if id(weight) in kernels else stored
         yield
     finally:
         for weight, value in before:

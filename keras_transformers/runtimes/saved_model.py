@@ -86,12 +86,11 @@ class SavedModelRuntime:
             )
         model = model_from_config(self._description["model"], self._folder)
         with rebuilding(self._folder):
-            model.set_weights(
-                [
-                    weight.numpy().astype(own.dtype)
-                    for weight, own in zip(self._module.weights, model.weights, strict=True)
-                ]
-            )
+            arrays = [weight.numpy() for weight in self._module.weights]
+            for place in self._description.get("transposed_weights", ()):
+                arrays[place] = arrays[place].T
+            pairs = zip(arrays, model.weights, strict=True)
+            model.set_weights([array.astype(own.dtype) for array, own in pairs])
         for layer in all_layers(model):
             # `Normalization`, for one, computes with copies of its weights.
             if hasattr(layer, "finalize_state"):

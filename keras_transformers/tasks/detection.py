@@ -1,6 +1,6 @@
 """Object detection."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -19,6 +19,9 @@ from keras_transformers.data.decoding import decode_image
 from keras_transformers.data.plans import PlannedBatches
 from keras_transformers.data.preprocessing import ImageScaling
 from keras_transformers.errors import UserError, listing
+from keras_transformers.layers import MultiScaleDeformableAttention
+from keras_transformers.layers.base import all_layers
+from keras_transformers.layers.sampling import sample_by_gathers, sampled_by
 from keras_transformers.losses.matching_loss import MatchingLoss, as_one_class
 from keras_transformers.models import ResNet
 from keras_transformers.models.detector import Detector
@@ -30,9 +33,9 @@ from keras_transformers.tasks import detections, detector_options, model_options
 from keras_transformers.tasks.average_precision import AveragePrecision
 from keras_transformers.tasks.classification import pixel_steps
 from keras_transformers.tasks.detection_settings import DetectionSettings, LossSettings
+from keras_transformers.tasks.fast_sampling import fastest_sampling, norms_compiled, sample_in_runs
 from keras_transformers.tasks.image_task import ImageTask
-from keras_transformers.tasks.sparse_sampling import fastest_sampling
-from keras_transformers.tasks.task import Arrays, Signature, Task, Tensors
+from keras_transformers.tasks.task import Arrays, Signatures, Task, Tensors
 
 # What `predict` shows. A focal loss leaves the scores of equally good detections lower.
 USUAL_THRESHOLDS = {"softmax": 0.5, "focal": 0.35}
@@ -75,6 +78,7 @@ class Detection(ImageTask):
     description_type = _Description
     # Rounding the first and the last layers moves boxes by pixels, and saves next to no time.
     float_layers = r"/(stem|heads(_\d+)?)/"
+    static_layers = r"/backbone/stage_\d+_unit_\d+/"
 
     def __init__(
         self,
@@ -153,7 +157,7 @@ class Detection(ImageTask):
         specs = self.input_specs(None)
         return {name: tf.ensure_shape(inputs[name], specs[name].shape) for name in specs}
 
-    def network(self, inputs: Tensors) -> Tensors:
+    def network(self, inputs: Tensors, samples_by_xla: bool = False) -> Tensors:
         """-> `boxes` (batch, queries, 4), `logits` (batch, queries, logits) and `image_size`."""
 
         # Convolutions see padding, so each image is run alone and as if it had no batch mates.
@@ -165,7 +169,7 @@ class Detection(ImageTask):
             return self._last_layer(model_input)[0]
 
         padded = inputs["images"], inputs["mask"]
-        with fastest_sampling():
+        with fastest_sampling(samples_by_xla):
             if self.preprocessing.within is None:
                 last = tf.map_fn(
                     alone, padded, fn_output_signature=tf.float32, parallel_iterations=1
@@ -173,6 +177,18 @@ class Detection(ImageTask):
             else:
                 last = self._last_layer(padded)
         return _named(last) | {"image_size": inputs["image_size"]}
+
+    def compiled_network(self) -> Callable[[Tensors], Tensors]:
+        samples = any(isinstance(x, MultiScaleDeformableAttention) for x in all_layers(self.model))
+        if not samples or tf.config.get_visible_devices("GPU"):
+            return super().compiled_network()
+
+        # A CPU's convolutions and products are faster without XLA.
+        def in_parts(inputs: Tensors) -> Tensors:
+            with norms_compiled(self.model):
+                return self.network(inputs, samples_by_xla=True)
+
+        return in_parts
 
     def _last_layer(self, model_input: Any) -> tf.Tensor:
         return _last(keras.tree.flatten(self.model(model_input, training=False))[0])
@@ -189,7 +205,8 @@ class Detection(ImageTask):
             raise UserError("A detector is calibrated at one size, so --for npu needs --size.")
 
         def network(inputs: Tensors) -> Tensors:
-            return _named(self._last_layer((inputs["images"], inputs["mask"])))
+            with sampled_by(sample_in_runs if device == "cpu" else sample_by_gathers):
+                return _named(self._last_layer((inputs["images"], inputs["mask"])))
 
         return {
             f"detect_{height}x{width}": tf.function(network).get_concrete_function(
@@ -199,7 +216,7 @@ class Detection(ImageTask):
             for height, width in self.preprocessing.canvases()
         }
 
-    def run_litert(self, signatures: Mapping[str, Signature], inputs: Arrays) -> Arrays:
+    def run_litert(self, signatures: Signatures, inputs: Arrays) -> Arrays:
         height, width = map(int, _extent(inputs["mask"][0]))
         canvas = next(c for c in self.preprocessing.canvases() if c[0] >= height and c[1] >= width)
         unpadded = {name: inputs[name][:, :height, :width] for name in ("images", "mask")}

@@ -10,10 +10,14 @@ import tensorflow as tf
 from keras_transformers.layers import cache
 from keras_transformers.models.beam_search import BeamSearch, results
 from keras_transformers.models.stepping import Prefixes, stepper
-from keras_transformers.tasks.task import Arrays, Signature, Tensors
+from keras_transformers.tasks.task import Arrays, Chunk, Signatures, Tensors, in_chunks
 
 # A step's cost grows with its static length, so short sentences get signatures of their own.
 SHORT_LENGTHS = (32, 64, 128)
+# One sentence's step takes as long as reading the weights, so a CPU also gets signatures for many.
+WIDE_BATCH, WIDE_LENGTHS = 8, (32, 64)
+# A wide step costs about as much as this many single ones.
+FEWEST_IN_WIDE = 4
 
 
 def _suffixes(max_length: int) -> dict[int, str]:
@@ -21,7 +25,7 @@ def _suffixes(max_length: int) -> dict[int, str]:
     return {n: f"_{n}" for n in SHORT_LENGTHS if n < max_length} | {max_length: ""}
 
 
-def signatures(search: BeamSearch, batch_size: int, with_search: bool) -> dict[str, Any]:
+def signatures(search: BeamSearch, batch_size: int, device: str | None) -> dict[str, Any]:
     """docs/translation.md describes them."""
     model, found = stepper(search.model), {}
 
@@ -32,16 +36,21 @@ def signatures(search: BeamSearch, batch_size: int, with_search: bool) -> dict[s
         logits, written = model.decode_step(prefixes, state)
         return {"logits": logits, **written}
 
+    # LiteRT compiles every signature of a file, and only a CPU runs the search's own ops.
+    with_search = device in (None, "cpu")
     lengths = _suffixes(search.max_length) if with_search else {search.max_length: ""}
-    for length, suffix in lengths.items():
-        source = {"source_ids": tf.TensorSpec((batch_size, length), tf.int32)}
+    shapes = {suffix: (batch_size, length) for length, suffix in lengths.items()}
+    if device == "cpu" and batch_size == 1:
+        shapes |= {f"_wide_{n}": (WIDE_BATCH, n) for n in WIDE_LENGTHS if n in lengths}
+    for suffix, shape in shapes.items():
+        source = {"source_ids": tf.TensorSpec(shape, tf.int32)}
         encode = _traced(lambda inputs: model.start_decoding(inputs["source_ids"]), source)
         found[f"encode{suffix}"], fixed = encode, source | encode.structured_outputs
-        state = search.empty_state(batch_size, length)
+        state = search.empty_state(*shape)
         if with_search:
             with cache.written_by(cache.update_slice):
                 found[f"beam_step{suffix}"] = _traced(search.step, fixed | state)
-        if length == search.max_length:
+        if not suffix:
             needed = ("step", "last_ids", "ancestors", *model.empty_cache(batch_size, 1))
             found["logits_step"] = _traced(logits_step, fixed | {k: state[k] for k in needed})
     return found
@@ -52,9 +61,28 @@ def _traced(function: Callable[[Tensors], Tensors], like: Mapping[str, Any]) -> 
     return tf.function(lambda inputs: function(inputs)).get_concrete_function(specs)
 
 
-def run(
-    signatures: Mapping[str, Signature], search: BeamSearch, source_ids: np.ndarray, n_best: int
-) -> Arrays:
+def _lengths(signatures: Signatures, batch_size: int) -> dict[int, str]:
+    """As `_suffixes`, of the searches that the file has for that batch size."""
+    shapes = {
+        name.removeprefix("beam_step"): signature.shapes["source_ids"]
+        for name, signature in signatures.items()
+        if name.startswith("beam_step")
+    }
+    return dict(sorted((n, suffix) for suffix, (size, n) in shapes.items() if size == batch_size))
+
+
+def chunks(signatures: Signatures, counts: np.ndarray) -> list[Chunk]:
+    """Sentences of these numbers of tokens, longest first, and wide where enough of them fit."""
+    order, usual = np.argsort(-counts, kind="stable"), signatures["encode"].shapes["source_ids"][0]
+    longest = max(_lengths(signatures, WIDE_BATCH), default=0) if usual == 1 else 0
+    fits = (counts[order] <= longest) & (longest > 0)
+    found = in_chunks(order[~fits], usual)
+    for chunk in in_chunks(order[fits], WIDE_BATCH):
+        found += [chunk] if len(chunk.rows) >= FEWEST_IN_WIDE else in_chunks(chunk.rows, usual)
+    return found
+
+
+def run(signatures: Signatures, search: BeamSearch, source_ids: np.ndarray, n_best: int) -> Arrays:
     """What `search(source_ids, n_best)` gives. A row of nothing but padding finds nothing."""
     _, beams, max_length = signatures["logits_step"].shapes["ancestors"]
     counts = (source_ids != search.pad_id).sum(axis=1)
@@ -66,33 +94,42 @@ def run(
         "unused_beams": np.full(len(counts), beams - search.beam_size, "int32"),
     }
     if "beam_step" in signatures:
-        found = _search_in_file(signatures, state, counts.max(), n_best)
+        lengths = _lengths(signatures, len(counts))
+        length = min(n for n in lengths if n >= counts.max())
+        state["source_ids"] = padded[:, :length]
+        state |= signatures[f"encode{lengths[length]}"](state)
+        found = _search_in_file(signatures, state, n_best, search.pad_id)
     else:
         outside = dataclasses.replace(search, model=_FileStepper(signatures), beam_size=beams)
         found = _search_outside(outside, state, n_best)
     found["lengths"][counts == 0] = found["scores"][counts == 0] = 0
-    missing = max_length - found["target_ids"].shape[-1]
-    found["target_ids"] = np.pad(found["target_ids"], ((0, 0), (0, 0), (0, missing)))
     return found
 
 
-def _search_in_file(
-    signatures: Mapping[str, Signature], state: Arrays, longest: int, n_best: int
-) -> Arrays:
-    padded = state["source_ids"]
-    fitting = {n: suffix for n, suffix in _suffixes(padded.shape[1]).items() if n >= longest}
-    for length, suffix in fitting.items():
-        state["source_ids"] = padded[:, :length]
-        if length == min(fitting):
-            state |= signatures[f"encode{suffix}"](state)
-        step = signatures[f"beam_step{suffix}"]
-        step.start(state)
-        while (is_open := step["settled"].min() < n_best) and step["step"][0] < length:
-            step.advance()
-        if not is_open:
-            break
-        state = {name: step[name] for name in step.shapes}
-    return results(step, n_best)
+def _search_in_file(signatures: Signatures, state: Arrays, n_best: int, pad_id: int) -> Arrays:
+    """Goes on from `state` in the shortest signature that has room, and then in longer ones."""
+    batch, source_length = state["source_ids"].shape
+    usual, max_length = signatures["encode"].shapes["source_ids"]
+    lengths, done = _lengths(signatures, batch), state.get("step", [0])[0]
+    length = min(n for n in lengths if n >= source_length and n > done)
+    step, margins = signatures[f"beam_step{lengths[length]}"], ((0, 0), (0, length - source_length))
+    step.start(state | {"source_ids": np.pad(state["source_ids"], margins, constant_values=pad_id)})
+    fewest = 1 if batch == usual else FEWEST_IN_WIDE
+    while len(rows := np.flatnonzero(step["settled"] < n_best)) >= fewest and done < length:
+        step.advance()
+        done += 1
+    found = results(step, n_best)
+    found["target_ids"] = np.pad(found["target_ids"], ((0, 0), (0, 0), (0, max_length - length)))
+    if not len(rows):
+        return found
+    state = {name: step[name] for name in step.shapes}
+    if batch == usual or (len(rows) >= fewest and length < max(lengths)):
+        return _search_in_file(signatures, state, n_best, pad_id)
+    for row in rows:
+        alone = {name: values[row : row + 1] for name, values in state.items()}
+        for name, values in _search_in_file(signatures, alone, n_best, pad_id).items():
+            found[name][row] = values[0]
+    return found
 
 
 def _search_outside(search: BeamSearch, start: Arrays, n_best: int) -> Arrays:
@@ -106,7 +143,7 @@ def _search_outside(search: BeamSearch, start: Arrays, n_best: int) -> Arrays:
 class _FileStepper:
     """A `Stepper` that calls a file's `encode` and `logits_step`."""
 
-    def __init__(self, signatures: Mapping[str, Signature]) -> None:
+    def __init__(self, signatures: Signatures) -> None:
         self._encode, self._step = signatures["encode"], signatures["logits_step"]
 
     def start_decoding(self, source_ids: np.ndarray) -> Arrays:

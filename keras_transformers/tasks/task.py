@@ -48,6 +48,20 @@ class Signature(Protocol):
         """Runs once, and replaces each input with the output of the same name."""
 
 
+Signatures: TypeAlias = Mapping[str, Signature]
+
+
+class Chunk(NamedTuple):
+    """Some rows of a batch, and the batch size of the signatures that are to take them."""
+
+    rows: np.ndarray
+    size: int
+
+
+def in_chunks(rows: np.ndarray, size: int) -> list[Chunk]:
+    return [Chunk(rows[start : start + size], size) for start in range(0, len(rows), size)]
+
+
 class Stages(NamedTuple):
     """A task's three stages, as a runtime runs them."""
 
@@ -68,6 +82,7 @@ class Task(abc.ABC):
         read_ahead: How many inputs `serving_batches` gets to arrange at a time.
         keeps_lines_aligned: Whether a bad input still has its line in the command line's output.
         float_layers: A regular expression for the paths of the layers that int8 would spoil.
+        static_layers: One for those whose activations a CPU keeps in int8, once calibrated.
         model: None when the network lives in an export.
     """
 
@@ -79,6 +94,7 @@ class Task(abc.ABC):
     read_ahead: ClassVar[int] = 8
     keeps_lines_aligned: ClassVar[bool] = False
     float_layers: ClassVar[str | None] = None
+    static_layers: ClassVar[str | None] = None
 
     def __init__(self, model: keras.Model | None) -> None:
         if keras.backend.backend() != "tensorflow":
@@ -160,6 +176,10 @@ class Task(abc.ABC):
     def network(self, inputs: Tensors) -> Tensors:
         """Runs the model, and gives no half floats. This part alone goes into a `.tflite`."""
 
+    def compiled_network(self) -> Callable[[Tensors], Tensors]:
+        """`network`, under XLA where that is faster."""
+        return tf.function(lambda inputs: self.network(inputs), jit_compile=True)
+
     @abc.abstractmethod
     def postprocess(self, outputs: Tensors) -> Tensors:
         """The network's outputs -> what is served, each with a batch axis."""
@@ -169,7 +189,12 @@ class Task(abc.ABC):
         network = tf.function(lambda inputs: self.network(inputs))
         return {LITERT_SIGNATURE: network.get_concrete_function(self.input_specs(batch_size))}
 
-    def run_litert(self, signatures: Mapping[str, Signature], inputs: Arrays) -> Arrays:
+    def litert_chunks(self, signatures: Signatures, inputs: Arrays) -> list[Chunk]:
+        """A batch of any size, cut up for `run_litert`."""
+        shape = next(iter(next(iter(signatures.values())).shapes.values()))
+        return in_chunks(np.arange(len(next(iter(inputs.values())))), shape[0])
+
+    def run_litert(self, signatures: Signatures, inputs: Arrays) -> Arrays:
         """What `network` gives, from those signatures, for a batch of their size."""
         return signatures[LITERT_SIGNATURE](inputs)
 

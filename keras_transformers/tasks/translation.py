@@ -34,7 +34,7 @@ from keras_transformers.tasks import languages, model_options, search_litert
 from keras_transformers.tasks.bleu import CorpusScores
 from keras_transformers.tasks.languages import Direction
 from keras_transformers.tasks.search_graph import search_in_graph
-from keras_transformers.tasks.task import Arrays, Signature, Task, Tensors
+from keras_transformers.tasks.task import Arrays, Chunk, Signatures, Task, Tensors
 
 # In a batch that is served: enough for efficient matrix products, and a cache of modest size.
 HYPOTHESES_A_BATCH = 256
@@ -275,10 +275,13 @@ class Translation(Task):
         return served
 
     def litert_signatures(self, batch_size: int, device: str | None) -> dict[str, Any]:
-        # LiteRT compiles every signature of a file, and only a CPU runs the search's own ops.
-        return search_litert.signatures(self.search, batch_size, device in (None, "cpu"))
+        return search_litert.signatures(self.search, batch_size, device)
 
-    def run_litert(self, signatures: Mapping[str, Signature], inputs: Arrays) -> Arrays:
+    def litert_chunks(self, signatures: Signatures, inputs: Arrays) -> list[Chunk]:
+        counts = (inputs["source_ids"] != self.vocabulary.special.pad).sum(axis=1)
+        return search_litert.chunks(signatures, counts)
+
+    def run_litert(self, signatures: Signatures, inputs: Arrays) -> Arrays:
         source_ids = inputs["source_ids"]
         return search_litert.run(signatures, self.search, source_ids, self.decoding.n_best)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from keras_transformers.data.plans import with_row_count
-from keras_transformers.layers.base import all_layers
+from keras_transformers.layers.base import all_layers, overridden
 
 # Each replica is traced in a thread of its own, and so has its own value.
 _BLANKS: contextvars.ContextVar[Any] = contextvars.ContextVar("blanks", default=0)
@@ -52,19 +51,6 @@ def filled(batch: Any) -> Iterator[tuple[Any, Any]]:
 def training_batch_norms(model: keras.Model) -> list[keras.layers.Layer]:
     norms = (x for x in all_layers(model) if isinstance(x, keras.layers.BatchNormalization))
     return [norm for norm in norms if norm.trainable]
-
-
-@contextlib.contextmanager
-def overridden(layers: list[keras.Layer], method: str, wrapper: Callable) -> Iterator[None]:
-    """While it lasts, the layers' `method` is `wrapper(layer, method, ...)`."""
-    for layer in layers:
-        # Past Keras's tracking of attributes.
-        vars(layer)[method] = functools.partial(wrapper, layer, getattr(layer, method))
-    try:
-        yield
-    finally:
-        for layer in layers:
-            del vars(layer)[method]
 
 
 def batch_norms_synchronised(model: keras.Model) -> contextlib.AbstractContextManager[None]:

@@ -9,8 +9,8 @@ import keras
 import tensorflow as tf
 
 from keras_transformers.errors import UserError
-from keras_transformers.layers.base import all_layers
-from keras_transformers.training.parts import overridden, training_batch_norms
+from keras_transformers.layers.base import all_layers, overridden
+from keras_transformers.training.parts import training_batch_norms
 from keras_transformers.training.randomness import random_states
 
 

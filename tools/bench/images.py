@@ -9,6 +9,7 @@ from racing import OURS, Track
 ENGINES = ["ONNX Runtime int8", "OpenVINO bfloat16", "OpenVINO int8"]
 OUR_FLOATS = ["Keras model float32", "SavedModel float32", "SavedModel bfloat16"]
 MERGED, CALIBRATED = ".tflite int8, merged", ".tflite int8, calibrated"
+COMPILED = "SavedModel bfloat16, XLA"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,8 +43,8 @@ FAMILIES = {
     ),
     "deformable": Family(
         *("Deformable DETR-R50", Coco, (800, 1066), (360, 480), 2, False),
-        [".tflite int8", CALIBRATED],
-        {CALIBRATED: 1.7},
+        [COMPILED, CALIBRATED],
+        {COMPILED: 1.7},
         training_batch=2,
         training_target=3.0,
     ),

@@ -137,7 +137,7 @@ def inference(family: Classifier | Segmenter) -> dict[str, Work]:
         network = engine[1](ENTRY.export)
     else:
         dtype = getattr(torch, ENTRY.name.split()[-1])
-        model = Tensors(family.model(dtype=dtype)).eval()
+        model = Tensors(family.model(dtype=dtype)).eval().requires_grad_(False)
 
         @torch.inference_mode()
         def network(pixels: torch.Tensor, **options: object) -> tuple[torch.Tensor, ...]:

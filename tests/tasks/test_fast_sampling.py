@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from keras_transformers.layers.sampling import sample, sample_by_gathers
-from keras_transformers.tasks.sparse_sampling import fastest_sampling, sample_by_product
+from keras_transformers.tasks.fast_sampling import fastest_sampling, sample_by_product
 from tests.helpers import assert_close, sampling_problem
 
 

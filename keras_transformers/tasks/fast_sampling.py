@@ -1,24 +1,63 @@
-"""Deformable sampling as a sparse matrix product, which is its fastest form on TensorFlow's CPU.
+"""The forms of deformable sampling that are fastest on a CPU: TensorFlow's, XLA's and LiteRT's.
 
-Gathers write out every cell that is read, and then read it again. The product only reads them.
+Plain gathers write out every cell that is read, a gigabyte for a photograph, and read it again.
 """
 
 import contextlib
 from collections.abc import Callable
 
+import keras
 import tensorflow as tf
 
+from keras_transformers.layers import LayerNorm
+from keras_transformers.layers.base import all_layers, overridden
 from keras_transformers.layers.sampling import corners, sample_by_gathers, sampled_by
 
 # The cells that this many sums read stay in a core's cache.
 SUMS_AT_ONCE = 512
+CELLS_AT_ONCE = 2**17
 
 
-def fastest_sampling() -> contextlib.AbstractContextManager[None]:
+def fastest_sampling(with_xla: bool = False) -> contextlib.AbstractContextManager[None]:
     """For TensorFlow's own runtime. XLA has no sparse matrices, and a GPU gathers well."""
     is_compiled = tf.__internal__.get_enclosing_xla_context() is not None
-    gathers = is_compiled or tf.config.get_visible_devices("GPU")
-    return sampled_by(sample_by_gathers if gathers else sample_by_product)
+    if is_compiled or tf.config.get_visible_devices("GPU"):
+        return sampled_by(sample_by_gathers)
+    return sampled_by(sample_in_one_loop if with_xla else sample_by_product)
+
+
+@tf.function(jit_compile=True, autograph=False)
+def sample_in_one_loop(
+    values: tf.Tensor, level_shapes: tf.Tensor, x: tf.Tensor, y: tf.Tensor, weights: tf.Tensor
+) -> tf.Tensor:
+    """XLA fuses a sum of single rows into one loop, which writes nothing but the result."""
+    table = tf.reshape(values, (-1, values.shape[-1]))
+    terms = (
+        tf.cast(tf.gather(table, rows[..., point]), tf.float32) * shares[..., point : point + 1]
+        for rows, shares in corners(level_shapes, x, y, weights)
+        for point in range(x.shape[-1])
+    )
+    return tf.cast(sum(terms), values.dtype)
+
+
+def norms_compiled(model: keras.Model) -> contextlib.AbstractContextManager[None]:
+    """Over every cell of the maps, a norm's eight passes take nearly as long as the sampling."""
+
+    def compiled(norm: keras.Layer, call: Callable, inputs: tf.Tensor) -> tf.Tensor:
+        return tf.function(lambda x: call(x), jit_compile=True, autograph=False)(inputs)
+
+    return overridden([x for x in all_layers(model) if isinstance(x, LayerNorm)], "call", compiled)
+
+
+def sample_in_runs(values: tf.Tensor, level_shapes: tf.Tensor, *points: tf.Tensor) -> tf.Tensor:
+    """For LiteRT's static shapes: so few queries at a time that their cells stay cached."""
+    _, queries, heads, each_head = points[0].shape
+    length = max(CELLS_AT_ONCE // (heads * each_head), 1)
+    runs = [
+        sample_by_gathers(values, level_shapes, *(each[:, at : at + length] for each in points))
+        for at in range(0, queries, length)
+    ]
+    return tf.concat(runs, axis=1)
 
 
 def sample_by_product(
