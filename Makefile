@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
+OLDEST := .venv-oldest/bin
 SERVING := .venv-serving
 VULKAN := .venv-vulkan
 ON_VULKAN = VK_ICD_FILENAMES=$$(echo $(CURDIR)/$(VULKAN)/share/vulkan/icd.d/lvp_icd.*.json) \
@@ -8,7 +9,7 @@ ON_VULKAN = VK_ICD_FILENAMES=$$(echo $(CURDIR)/$(VULKAN)/share/vulkan/icd.d/lvp_
 # On JAX, nearly all the time goes into compiling ops that run once.
 ON_JAX := KERAS_BACKEND=jax JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest --quiet --numprocesses 2
 
-.PHONY: demo test lint test-gpu test-full parity bench
+.PHONY: demo test lint test-gpu test-oldest test-full parity bench bench-quality
 
 # Each environment is made on first use, and again when the list of what it holds changes.
 .venv/demo.installed .venv/test.installed: .venv/%.installed: setup.cfg
@@ -19,6 +20,12 @@ ON_JAX := KERAS_BACKEND=jax JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest --qui
 .venv-peers/installed: tools/requirements.txt
 	$(PYTHON) -m venv .venv-peers
 	$(PEERS)/python -m pip install --quiet --requirement $<
+	touch $@
+
+# The oldest Keras that the package allows, which is the newest that KerasCV and keras-hub take.
+.venv-oldest/installed: setup.cfg
+	$(PYTHON) -m venv .venv-oldest
+	$(OLDEST)/python -m pip install --quiet --editable ".[test,demo,keras-cv]" keras==3.15.1 keras-hub
 	touch $@
 
 # The TensorFlow that the model server is built from, and nothing of ours.
@@ -49,12 +56,18 @@ lint: .venv/test.installed
 test-gpu: .venv/test.installed $(VULKAN)/installed
 	$(ON_VULKAN) $(BIN)/pytest --quiet tests/export/test_gpu.py
 
-test-full: test $(VULKAN)/installed $(SERVING)/installed
+test-oldest: .venv-oldest/installed
+	$(OLDEST)/pytest --quiet --numprocesses 2 -m "not slow"
+
+test-full: test test-oldest $(VULKAN)/installed $(SERVING)/installed
 	$(ON_JAX) tests/models tests/layers/test_contract.py
 	$(ON_VULKAN) SERVING_PYTHON=$(CURDIR)/$(SERVING)/bin/python $(BIN)/pytest --quiet --numprocesses 2 -m slow
 
 parity: .venv/test.installed .venv-peers/installed
 	PEERS_PYTHON=$(PEERS)/python $(BIN)/pytest --quiet --capture=no tools/parity
 
-bench: .venv/test.installed .venv-peers/installed
-	$(BIN)/python tools/bench/run.py --peers-python $(PEERS)/python $(BENCH)
+bench: .venv/test.installed .venv-peers/installed .venv-oldest/installed
+	$(BIN)/python tools/bench/run.py --peers-python $(PEERS)/python --oldest-python $(OLDEST)/python $(BENCH)
+
+bench-quality: .venv/test.installed .venv-peers/installed
+	$(BIN)/python tools/bench/quality.py --peers-python $(PEERS)/python $(BENCH)

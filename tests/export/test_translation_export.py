@@ -127,3 +127,20 @@ def test_a_description_reaches_no_file_outside_its_folder(translation_run, tmp_p
     (run / "run.json").write_text(description)
     with pytest.raises(UserError, match="only files beside itself"):
         kt.load(run)
+
+
+@pytest.mark.slow
+def test_many_sentences_go_through_wide_signatures_on_several_workers(
+    translator, tmp_path, monkeypatch
+):
+    """Some outgrow each wide length together, some alone, and some never fit one."""
+    monkeypatch.setattr(search_litert, "SHORT_LENGTHS", (8, 16))
+    monkeypatch.setattr(search_litert, "WIDE_LENGTHS", (8, 16))
+    monkeypatch.setattr("keras_transformers.runtimes.litert_workers.usable_cores", lambda: 2)
+    translator.export(tmp_path / "a.tflite", device="cpu")
+    assert "beam_step_wide_8" in Interpreter(str(tmp_path / "a.tflite")).get_signature_list()
+    random, words = np.random.default_rng(0), ["one", "two", "three", "four", "five"]
+    sentences = [" ".join(random.choice(words, count % 19)) for count in range(61)]
+    loaded = kt.load(tmp_path / "a.tflite")
+    for options in ({}, {"n_best": 3}):
+        assert_same(loaded.predict(sentences, **options), translator.predict(sentences, **options))

@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 from keras_transformers.layers.sampling import sample, sample_by_gathers
+from keras_transformers.tasks import fast_sampling
 from keras_transformers.tasks.fast_sampling import fastest_sampling, sample_by_product
 from tests.helpers import assert_close, sampling_problem
 
@@ -33,3 +34,11 @@ def test_points_that_are_not_numbers_read_no_memory_outside_the_maps():
     x[0, 0], y[0, 1] = np.nan, np.inf
     sums = sample_by_product(*map(tf.constant, (values, shapes, x, y, weights))).numpy()
     assert np.isnan(sums[0, :2]).all() and np.isfinite(sums[1]).all()
+
+
+@pytest.mark.parametrize("name", ["sample_in_one_loop", "sample_in_runs"])
+def test_the_forms_for_exports_equal_the_portable_one(name, monkeypatch):
+    # Seven queries a run, of thirty.
+    monkeypatch.setattr(fast_sampling, "CELLS_AT_ONCE", 7 * 12)
+    problem = [*map(tf.constant, sampling_problem())]
+    assert_close(getattr(fast_sampling, name)(*problem), sample_by_gathers(*problem))

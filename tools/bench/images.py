@@ -57,7 +57,7 @@ FAMILIES = {
 }
 
 
-def run(track: Track, peaks: dict[str, float]) -> None:
+def write_inputs(track: Track) -> Coco | ImageNet:
     family = FAMILIES[track.folder.name]
     photographs = family.photographs(track.folder)
     inputs = {"scored": photographs.scored, "calibration": photographs.calibration}
@@ -67,6 +67,11 @@ def run(track: Track, peaks: dict[str, float]) -> None:
         "is trained": family.is_trained,
     }
     (track.folder / "inputs.json").write_text(json.dumps(inputs, default=str))
+    return photographs
+
+
+def run(track: Track, peaks: dict[str, float]) -> None:
+    family, photographs = FAMILIES[track.folder.name], write_inputs(track)
     usual, halved = "PyTorch float32", "PyTorch bfloat16"
     names = [usual, halved, *ENGINES, *OUR_FLOATS, *family.more_contestants]
     answers = {
@@ -95,6 +100,7 @@ def run(track: Track, peaks: dict[str, float]) -> None:
 
 def run_training(track: Track) -> None:
     family, peer = FAMILIES[track.folder.name], "PyTorch bfloat16 autocast"
+    write_inputs(track)
     cases = [("train", family.training_batch)]
     fit = ["fit bfloat16"] if track.folder.name == "vit" else []
     table = track.race([peer, "train bfloat16", *fit], cases)

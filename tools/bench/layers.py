@@ -1,56 +1,117 @@
-"""Our attention against Keras's own: forward and backward, 2,048 or more tokens in a batch."""
+"""Our attention and blocks against Keras's and keras-hub's; and the Transformer paper's table 1.
+
+It runs in the environment of the oldest Keras, which keras-hub needs. With a file's name as its
+argument, it draws the time of each kind of layer against the length of a sequence there.
+"""
 
 import statistics
+import sys
 import time
+from collections.abc import Callable
 
 import keras_transformers as kt
 
 LENGTHS = (64, 512, 4096)
-WIDTH, HEADS, ROUNDS = 256, 8, 7
+PLOTTED_LENGTHS = (64, 128, 256, 512, 1024, 2048, 4096, 8192)
+WIDTH, HEADS, HIDDEN, RADIUS, ROUNDS = 256, 8, 1024, 16, 7
+layers = kt.layers
+
+import keras  # noqa: E402
+import tensorflow as tf  # noqa: E402
 
 
-def main() -> None:
-    layers = kt.layers
-    import keras
-    import tensorflow as tf
+def in_turns(calls: dict[str, Callable[[], object]], rounds: int = ROUNDS) -> dict[str, float]:
+    """Each one's median, in milliseconds, after a call to trace it."""
+    times = {name: [] for name in calls}
+    for _ in range(1 + rounds):
+        for name, call in calls.items():
+            start = time.perf_counter()
+            call()
+            times[name].append(1000 * (time.perf_counter() - start))
+    return {name: statistics.median(values[1:]) for name, values in times.items()}
 
-    def forward_and_backward(layer, tokens):
-        @tf.function
-        def run(x):
-            with tf.GradientTape() as tape:
-                tape.watch(x)
-                loss = tf.reduce_sum(tf.square(layer(x, x)))
-            return tape.gradient(loss, [x, *layer.trainable_weights])
 
-        layer(tokens[:, :2], tokens[:, :2])
-        run(tokens)
-        return run
+def call_of(layer: keras.Layer, inputs: int, tokens: tf.Tensor, backward: bool) -> Callable:
+    """The layer gets `tokens` as each of its `inputs`."""
+    layer(*[tokens[:, :2]] * inputs)
 
-    print(f"\n| Attention, forward and backward | {' | '.join(f'{n} tokens' for n in LENGTHS)} |")
-    print("|---" * (1 + len(LENGTHS)) + "|")
-    contestants = {
-        "keras.layers.MultiHeadAttention": lambda: keras.layers.MultiHeadAttention(
-            HEADS, WIDTH // HEADS
+    @tf.function
+    def run(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            loss = tf.reduce_sum(tf.square(layer(*[x] * inputs)))
+        return tape.gradient(loss, [x, *layer.trainable_weights]) if backward else loss
+
+    return lambda: run(tokens)
+
+
+def show_tables() -> None:
+    import keras_hub
+
+    hub, head = keras_hub.layers, WIDTH // HEADS
+    heats = {
+        "Attention": (
+            2,
+            {
+                "Keras": lambda: keras.layers.MultiHeadAttention(HEADS, head),
+                "ours": lambda: layers.MultiHeadAttention(HEADS),
+            },
         ),
-        "**MultiHeadAttention**": lambda: layers.MultiHeadAttention(HEADS),
-        "**RestrictedSelfAttention**, radius 16": lambda: layers.RestrictedSelfAttention(HEADS, 16),
+        "Encoder block": (
+            1,
+            {
+                "keras-hub": lambda: hub.TransformerEncoder(HIDDEN, HEADS),
+                "ours": lambda: layers.EncoderBlock(HEADS, HIDDEN),
+            },
+        ),
+        "Decoder block": (
+            2,
+            {
+                "keras-hub": lambda: hub.TransformerDecoder(HIDDEN, HEADS),
+                "ours": lambda: layers.DecoderBlock(HEADS, HIDDEN),
+            },
+        ),
     }
-    cells = {name: [] for name in contestants}
-    for length in LENGTHS:
-        tokens = tf.random.normal((max(2048 // length, 1), length, WIDTH))
-        runs = {name: forward_and_backward(make(), tokens) for name, make in contestants.items()}
-        times = {name: [] for name in runs}
-        for _ in range(ROUNDS):
-            for name, run in runs.items():
-                start = time.perf_counter()
-                run(tokens)
-                times[name].append(1000 * (time.perf_counter() - start))
-        medians = [statistics.median(values) for values in times.values()]
-        for name, median in zip(cells, medians, strict=True):
-            cells[name].append(f"{median:.0f} ms, {medians[0] / median:.2f}x")
-    for name, row in cells.items():
-        print(f"| {name} | {' | '.join(row)} |")
+    print(f"\n| Ours, ms | Against | {' | '.join(f'{n} tokens' for n in LENGTHS)} |")
+    print("|---" * (2 + len(LENGTHS)) + "|")
+    for title, (inputs, makers) in heats.items():
+        for backward in (False, True):
+            cells = []
+            for length in LENGTHS:
+                tokens = tf.random.normal((max(2048 // length, 1), length, WIDTH))
+                calls = {k: call_of(make(), inputs, tokens, backward) for k, make in makers.items()}
+                peer, ours = in_turns(calls, ROUNDS if length < 4096 else 3).values()
+                cells.append(f"{ours:.0f}, {peer / ours:.2f}x")
+            passes = "forward and backward" if backward else "forward"
+            print(f"| {title}, {passes} | {next(iter(makers))} | {' | '.join(cells)} |", flush=True)
+
+
+def draw_complexity(path: str) -> None:
+    from matplotlib.figure import Figure
+
+    kinds = {
+        "Self-attention, O(n² d)": layers.MultiHeadAttention(HEADS),
+        f"Restricted to {RADIUS} each way, O(r n d)": layers.RestrictedSelfAttention(HEADS, RADIUS),
+        "Recurrent (LSTM), O(n d²)": keras.layers.LSTM(WIDTH, return_sequences=True),
+        "Convolutional (k = 3), O(k n d²)": keras.layers.Conv1D(WIDTH, 3, padding="same"),
+    }
+    rows = []
+    for length in PLOTTED_LENGTHS:
+        tokens = tf.random.normal((1, length, WIDTH))
+        rows.append(in_turns({k: call_of(x, 1, tokens, False) for k, x in kinds.items()}, 5))
+    figure = Figure((6.4, 4.2), layout="constrained")
+    axes = figure.subplots()
+    for kind in kinds:
+        axes.loglog(PLOTTED_LENGTHS, [row[kind] for row in rows], "o-", label=kind)
+    axes.set_xticks(PLOTTED_LENGTHS, map(str, PLOTTED_LENGTHS))
+    axes.set_xticks([], minor=True)
+    axes.set(xlabel="Length of the sequence, n", ylabel=f"Milliseconds, forward, at d = {WIDTH}")
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path, dpi=110)
 
 
 if __name__ == "__main__":
-    main()
+    show_tables()
+    if len(sys.argv) > 1:
+        draw_complexity(sys.argv[1])

@@ -19,6 +19,7 @@ from racing import HERE, Track
 
 MODELS = [*images.FAMILIES, "t5"]
 PARTS = [*MODELS, "steps", "layers", "start"]
+PLOT = HERE.parents[1] / "docs" / "pictures" / "complexity.png"
 
 
 def main() -> None:
@@ -41,10 +42,10 @@ def main() -> None:
             track = Track(module.__name__, folder, pythons, options.rounds)
             if name in options.only:
                 module.run(track, peaks)
-            if "steps" in options.only and (folder / "inputs.json").exists():
+            if "steps" in options.only:
                 module.run_training(track)
     if "layers" in options.only:
-        subprocess.run([pythons["hub"], HERE / "layers.py"], check=True)
+        subprocess.run([pythons["hub"], HERE / "layers.py", PLOT], check=True)
     if "start" in options.only:
         start.run()
 

@@ -22,12 +22,16 @@ def lines(language: str) -> list[str]:
     return NEWS.with_suffix(f".{language}").read_text("utf-8").removesuffix("\n").split("\n")
 
 
-def run(track: Track, peaks: dict[str, float]) -> None:
+def write_inputs(track: Track) -> None:
     groups = {"file": lines("en")}
     for name, (least, most, count) in GROUPS.items():
         fitting = [line for line in groups["file"] if least <= len(line.split()) <= most]
         groups[name] = random.Random(0).sample(fitting, count)
     (track.folder / "inputs.json").write_text(json.dumps(groups))
+
+
+def run(track: Track, peaks: dict[str, float]) -> None:
+    write_inputs(track)
     names = [USUAL, HALVED, *FASTEST, *OUR_FLOATS, ".tflite int8"]
     answers = {name: track.answers(name) for name in names}
     if not track.rounds:
@@ -45,7 +49,7 @@ def run(track: Track, peaks: dict[str, float]) -> None:
         peer, target = (USUAL, 1.7) if "float32" in ours else (HALVED, 1.0)
         table.show_target(ours, [peer], target, CASES)
 
-    whole = [("file", len(groups["file"]))]
+    whole = [("file", len(lines("en")))]
     once = Track(track.script, track.folder, track.pythons, rounds=1)
     table = once.race([FASTEST[-1], ".tflite int8"], whole)
     table.extras["BLEU"] = {
@@ -57,6 +61,7 @@ def run(track: Track, peaks: dict[str, float]) -> None:
 
 
 def run_training(track: Track) -> None:
+    write_inputs(track)
     peer, cases = "PyTorch bfloat16 autocast", [("train", 64)]
     table = track.race([peer, "train bfloat16"], cases)
     table.show("A step of the base Transformer, ms")

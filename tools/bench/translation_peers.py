@@ -25,7 +25,9 @@ def with_ctranslate2() -> Translate:
 
     def translate(texts):
         sources = [[*pieces.encode(PREFIX + text, out_type=str), "</s>"] for text in texts]
-        results = translator.translate_batch(sources, beam_size=4, max_batch_size=16)
+        results = translator.translate_batch(
+            sources, beam_size=4, max_batch_size=32 if len(texts) > 32 else 16
+        )
         return [pieces.decode(result.hypotheses[0]) for result in results]
 
     return translate
