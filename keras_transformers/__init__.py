@@ -11,10 +11,12 @@ from keras_transformers.errors import UserError
 if TYPE_CHECKING:
     from keras_transformers import layers, losses, models, tasks
     from keras_transformers.api import list_presets, list_recipes, load, pack, train
+    from keras_transformers.explanations import Explanation
     from keras_transformers.predictor import Predictor
 
 __version__ = "0.1.0"
 __all__ = [
+    "Explanation",
     "Predictor",
     "UserError",
     "layers",

@@ -15,6 +15,7 @@ from keras_transformers import checkpoints
 from keras_transformers.data import packing
 from keras_transformers.data.data_set import Examples
 from keras_transformers.errors import UserError, suggestion
+from keras_transformers.explanations import Explanation as Explanation
 from keras_transformers.layers.base import given
 from keras_transformers.models import PRESETS
 from keras_transformers.predictor import Predictor
@@ -221,6 +222,7 @@ def pack(
 
 
 def list_presets() -> list[str]:
+    """The names that the models' `from_preset` take."""
     return [name for presets in PRESETS.values() for name in presets]
 
 

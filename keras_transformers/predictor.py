@@ -14,6 +14,7 @@ from keras_transformers.data.data_set import DataSet, Examples
 from keras_transformers.data.inputs import Input, windows
 from keras_transformers.data.splits import TRAIN, UNSPLIT, VALIDATION, find_split
 from keras_transformers.errors import UserError, all_or_raise
+from keras_transformers.explanations import Explanation, explain
 from keras_transformers.export import ExportOptions, export
 from keras_transformers.quiet import log
 from keras_transformers.runtimes import Runtime, score, serve_named
@@ -123,6 +124,20 @@ class Predictor:
                 raise
             return error
 
+    def explain(self, input: Any, threshold: float | None = None, **options: Any) -> Explanation:
+        """What the model attends to, for one image or one sentence.
+
+        Args:
+            input, threshold, **options: As for `predict`. A detector explains each detection.
+        """
+        task = self.configured(**options).runtime.keras_task()
+        task.check_can_predict()
+        items = list(itertools.islice(task.inputs(input), 2))
+        if len(items) != 1:
+            found = f"{items[0].name} is followed by {items[1].name}" if items else "there is none"
+            raise UserError(f"`explain` takes one image or one sentence, and {found}.")
+        return explain(task, items[0].name, items[0].read(), threshold)
+
     def evaluate(
         self,
         data: str | Path,
@@ -213,9 +228,13 @@ class Predictor:
             return export(source, task, path, options)
         opened = self._opened(data)
         examples, calibration = self._examples(opened, None, label_map, skip_bad_files), None
-        is_static = (device, options.precision) == ("cpu", "int8") and task.static_layers
-        if (device == "npu" or is_static) and opened.has(TRAIN):
-            calibration = self._examples(opened, TRAIN, label_map, skip_bad_files)
+        if options.calibrates(task) and opened.has(TRAIN):
+            try:
+                calibration = self._examples(opened, TRAIN, label_map, skip_bad_files)
+            except UserError as error:
+                if device == "npu":
+                    raise
+                log.warning("Calibrating on the validation split instead. %s", error)
         return export(source, task, path, options, examples, calibration)
 
     def benchmark(self, batch_size: int = 1) -> dict[str, Any]:

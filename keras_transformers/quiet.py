@@ -7,11 +7,14 @@ import importlib
 import logging
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 # Someone who has set TensorFlow's log level wants to see its log.
 _HIDE_NATIVE_LOG = "TF_CPP_MIN_LOG_LEVEL" not in os.environ
+# Two threads would restore each other's descriptor, and leave standard error hidden.
+_DIVERTING = threading.RLock()
 
 
 class _StandardError(logging.Handler):
@@ -32,13 +35,14 @@ def native_log_hidden() -> Iterator[None]:
     if not _HIDE_NATIVE_LOG:
         yield
         return
-    terminal = _divert_standard_error()
-    try:
-        yield
-    finally:
-        sys.stderr.flush()
-        os.dup2(terminal, 2)
-        os.close(terminal)
+    with _DIVERTING:
+        terminal = _divert_standard_error()
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(terminal, 2)
+            os.close(terminal)
 
 
 def hide_native_log_at_exit() -> None:

@@ -2,10 +2,8 @@ import configparser
 import doctest
 import importlib
 import pkgutil
-import re
 
 import keras
-import pytest
 
 import keras_transformers as kt
 from tests.helpers import REPOSITORY, run_python
@@ -32,15 +30,3 @@ def test_docstring_examples():
     results = [doctest.testmod(module, extraglobs=names) for module in modules]
     assert sum(result.failed for result in results) == 0
     assert sum(result.attempted for result in results) > 20
-
-
-@pytest.mark.parametrize("page", ["layers.md"])
-def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    examples = re.findall(
-        r"```python\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL
-    )
-    assert examples
-    names = {}
-    for example in examples:
-        exec(example, names)

@@ -17,7 +17,7 @@ from keras_transformers.errors import FolderTakenError, UserError
 from keras_transformers.strict_yaml import parse_yaml
 
 app = typer.Typer(
-    help="Train, evaluate, export and run Transformer models.",
+    help="Train, evaluate, explain, export and run Transformer models.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -144,6 +144,34 @@ def predict(
             print(line if as_json else task.format_result(result))
     if failed:
         raise typer.Exit(2)
+
+
+@app.command()
+def explain(
+    model: Model,
+    out: Annotated[
+        Path, typer.Option(help="A page (.html), a picture (.png, .jpg) or the arrays (.npz).")
+    ],
+    input: Annotated[
+        str | None, typer.Argument(metavar="INPUT", help="An image, or a file with one sentence.")
+    ] = None,
+    text: Annotated[str | None, typer.Option(help="A sentence to translate.")] = None,
+    threshold: Threshold = None,
+    source: Source = None,
+    target: Target = None,
+    beam: Beam = None,
+    whole: Whole = None,
+) -> None:
+    """Show what a model attends to, and print its result."""
+    if (input is None) == (text is None):
+        raise UserError("Give one INPUT, or one sentence with --text.")
+    if input and out.exists() and Path(input).exists() and out.samefile(input):
+        raise UserError(f"--out would replace the input, {input}. Choose another.")
+    predictor = _load(model, None, source=source, target=target, beam_size=beam, whole=whole)
+    names, texts = ([] if each is None else [each] for each in (input, text))
+    explanation = predictor.explain(predictor.task.command_line_inputs(names, texts), threshold)
+    explanation.save(out)
+    print(predictor.task.format_result(explanation.result))
 
 
 @app.command()

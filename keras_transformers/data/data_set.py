@@ -7,8 +7,10 @@ from typing import Any, Protocol, Self
 
 import tensorflow as tf
 
+from keras_transformers.data.graph_errors import file_errors_explained
 from keras_transformers.data.problems import Problems
 from keras_transformers.data.splits import TRAIN, choose_split, find_split, role_of
+from keras_transformers.data.tuning import untuned
 from keras_transformers.errors import listing
 from keras_transformers.quiet import log
 
@@ -41,6 +43,13 @@ class Examples(Protocol):
 
     def packed(self) -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:
         """What holds for the whole split, as JSON; and each example's features."""
+
+
+def some_of(examples: Examples, count: int) -> list[tuple[str, bytes, Any]]:
+    """A seeded choice: each one's name, raw input and target."""
+    chosen = untuned(examples.stream(shuffle_seed=0).take(count)).as_numpy_iterator()
+    with file_errors_explained():
+        return [(name.decode(errors="replace"), raw, target) for name, raw, target in chosen]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -155,11 +155,18 @@ class Vocabulary:
         text = tf.strings.unicode_transcode(text, "UTF-8", "UTF-8")
         return tf.strings.strip(tf.strings.regex_replace(text, r"[\x00-\x1f]", " "))
 
+    def pieces_of(self, ids: Iterable[int]) -> list[str]:
+        """As SentencePiece writes them, with `WORD_START` for a space."""
+        pieces = dict(enumerate(self._all_pieces())) | {self.special.end: "<end>"}
+        return [pieces.get(id, f"<{id}>") for id in ids]
+
+    def _all_pieces(self) -> list[str]:
+        return self._pieces or self._processor.id_to_piece(list(range(len(self))))
+
     @functools.cached_property
     def _spellings(self) -> tf.Tensor:
         """What each id adds to a text, and one more entry, which adds nothing."""
-        own = self._processor
-        pieces = self._pieces or own.id_to_piece(list(range(len(own))))
+        own, pieces = self._processor, self._all_pieces()
         is_byte: Callable[[int], bool] = own.is_byte if self._pieces is None else lambda _: False
         spellings = [
             bytes([int(piece[1:-1], 16)]) if is_byte(i) else piece.replace(WORD_START, " ").encode()

@@ -97,7 +97,9 @@ def measure(path: Path, inputs: Sequence[tuple[str, bytes]], layers: str | None 
             experimental_preserve_all_tensors=True,
         )
 
-    recorders = {name: _Recorder(interpreter, name, at, ranges) for name, at in graphs.items()}
+    recorders: dict[str, Any] = {
+        name: _Recorder(interpreter, name, at, ranges) for name, at in graphs.items()
+    }
     runtime = LiteRTRuntime(path, recorders)
     for name, raw in inputs:
         if isinstance(error := serve_named(runtime, [name], [raw])[0], UserError):

@@ -7,9 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_transformers.benchmark import milliseconds
-from keras_transformers.data.data_set import Examples
-from keras_transformers.data.graph_errors import file_errors_explained
-from keras_transformers.data.tuning import untuned
+from keras_transformers.data.data_set import Examples, some_of
 from keras_transformers.errors import UserError
 from keras_transformers.export.options import ExportOptions
 from keras_transformers.runtimes import KerasRuntime, Runtime, score
@@ -17,7 +15,8 @@ from keras_transformers.runtimes.precision import TOLERANCES
 from keras_transformers.runtimes.runtime import to_arrays
 from keras_transformers.tasks.task import Stages, Task
 
-SAMPLES = 8
+# One more than a wide signature takes, so that the signature for one input is checked too.
+SAMPLES = 9
 
 
 class DisagreementError(UserError):
@@ -30,9 +29,7 @@ def some_inputs(task: Task, examples: Examples | None, count: int) -> list[tuple
     """Names and raw inputs: a seeded choice of `examples`, or else made-up ones."""
     if examples is None:
         return [("A made-up input", raw) for raw in task.sample_inputs(count)]
-    chosen = untuned(examples.stream(shuffle_seed=0).take(count)).as_numpy_iterator()
-    with file_errors_explained():
-        return [(name.decode(errors="replace"), raw) for name, raw, _ in chosen]
+    return [(name, raw) for name, raw, _ in some_of(examples, count)]
 
 
 class Check:

@@ -61,8 +61,7 @@ def litert_drafts(
             yield Draft(written(integers, str(coarseness)), facts, coarseness == COARSENESSES[-1])
         return
 
-    is_cpu_int8 = (options.device, options.precision) == ("cpu", "int8")
-    if is_cpu_int8 and examples and task.static_layers and task.float_layers:
+    if options.calibrates(task) and examples and task.static_layers and task.float_layers:
         inputs = some_inputs(task, examples, CALIBRATION_EXAMPLES)
         ranges = activations.measure(written(content, "float"), inputs, task.static_layers)
         if any(ranges.values()):

@@ -6,6 +6,7 @@ from typing import Self
 
 from keras_transformers.errors import UserError, listing, suggestion
 from keras_transformers.remote import RemotePath
+from keras_transformers.tasks import Task
 
 PRECISIONS = {"saved-model": ("float32", "bfloat16"), "litert": ("float32", "float16", "int8")}
 DEVICES = ("cpu", "gpu", "npu")
@@ -21,6 +22,11 @@ class ExportOptions:
     batch_size: int | None = None
     xla: bool = False
     max_drop: float | None = None
+
+    def calibrates(self, task: Task) -> bool:
+        """Whether examples, if there are any, fix the ranges of some activations."""
+        is_cpu_int8 = (self.device, self.precision) == ("cpu", "int8")
+        return self.device == "npu" or bool(is_cpu_int8 and task.static_layers)
 
     @classmethod
     def chosen(

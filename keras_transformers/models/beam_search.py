@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_transformers.layers.base import Tensor
+from keras_transformers.layers.base import Tensor, gather_rows
 from keras_transformers.models.stepping import Prefixes, State, stepper
 
 # Finite, so that sums and ties stay defined.
@@ -95,7 +95,9 @@ class BeamSearch:
         in_use = beam < ops.where(step > 0, width, 1)
         so_far = ops.where(in_use, state["live_log_probabilities"], IMPOSSIBLE)
         totals, parents, ids = self._candidates(logits, so_far, width)
-        extended = ops.where(is_now, ops.expand_dims(ids, -1), _pick(state["live_ids"], parents))
+        extended = ops.where(
+            is_now, ops.expand_dims(ids, -1), gather_rows(state["live_ids"], parents)
+        )
 
         limit = self._limits(state["source_ids"])
         ends = ops.logical_or(ops.equal(ids, self.end_id), step + 1 >= limit)
@@ -108,10 +110,10 @@ class BeamSearch:
         return {
             "step": state["step"] + 1,
             "settled": ops.maximum(state["settled"], ops.sum(ops.cast(is_settled, "int32"), 1)),
-            "last_ids": _pick(ids, kept),
+            "last_ids": gather_rows(ids, kept),
             "live_log_probabilities": live,
-            "live_ids": _pick(extended, kept),
-            "ancestors": _pick(ancestors, _pick(parents, kept)),
+            "live_ids": gather_rows(extended, kept),
+            "ancestors": gather_rows(ancestors, gather_rows(parents, kept)),
             **finished,
             **cache,
         }
@@ -140,7 +142,7 @@ class BeamSearch:
         totals, best = ops.top_k(ops.reshape(totals, (-1, self.beam_size * each)), count)
         # Greedy search has no runner-up to go on with.
         is_wanted = ops.arange(count, dtype="int32") < ops.where(width > 1, 2 * width, 1)
-        ids = _pick(ops.reshape(ids, (-1, self.beam_size * each)), best)
+        ids = gather_rows(ops.reshape(ids, (-1, self.beam_size * each)), best)
         return ops.where(is_wanted, totals, IMPOSSIBLE), best // each, ids
 
     def _finish(self, state: State, ids: Tensor, totals: Tensor, length: Tensor) -> State:
@@ -151,8 +153,8 @@ class BeamSearch:
         scores, best = ops.top_k(ops.concatenate([earlier, now], axis=1), self.beam_size)
         lengths = ops.concatenate([state["lengths"], ops.where(exists, length, 0)], axis=1)
         return {
-            "target_ids": _pick(ops.concatenate([state["target_ids"], ids], axis=1), best),
-            "lengths": _pick(lengths, best),
+            "target_ids": gather_rows(ops.concatenate([state["target_ids"], ids], axis=1), best),
+            "lengths": gather_rows(lengths, best),
             "scores": scores,
         }
 
@@ -163,10 +165,3 @@ def results(state: Any, n_best: int) -> State:
     A hypothesis whose last token is not the end token was cut off by the limit.
     """
     return {name: state[name][:, :n_best] for name in ("target_ids", "lengths", "scores")}
-
-
-def _pick(values: Tensor, indices: Tensor) -> Tensor:
-    """(batch, choices, ...) and (batch, picks) -> (batch, picks, ...)."""
-    batch, choices, *rest = ops.shape(values)
-    rows = indices + ops.expand_dims(ops.arange(batch, dtype="int32") * choices, 1)
-    return ops.take(ops.reshape(values, (batch * choices, *rest)), rows, axis=0)

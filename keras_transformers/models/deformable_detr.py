@@ -18,6 +18,7 @@ from keras_transformers.layers.base import Shape, Tensor, built_dense, gather_ro
 from keras_transformers.layers.positions import sinusoids
 from keras_transformers.layers.rows import by_rows
 from keras_transformers.losses.matching_loss import as_one_class
+from keras_transformers.models.backbones import map_channels
 from keras_transformers.models.detector import (
     NORM_EPSILON,
     Detector,
@@ -122,7 +123,7 @@ class DeformableDETR(Detector):
             return
         policy, tokens_shape = {"dtype": self.dtype_policy}, (None, None, self.width)
         self.pyramid = Pyramid(
-            self._backbone_channels(), self.width, self.num_levels, name="pyramid", **policy
+            map_channels(self.backbone), self.width, self.num_levels, name="pyramid", **policy
         )
 
         def deformable(name: str) -> MultiScaleDeformableAttention:

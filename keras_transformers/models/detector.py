@@ -13,12 +13,11 @@ from keras_transformers.layers.base import (
     Shape,
     Tensor,
     built_dense,
-    check_choice,
     copy_weights,
     weights_outside,
 )
 from keras_transformers.layers.rows import by_rows
-from keras_transformers.models.presets import PRESETS
+from keras_transformers.models.presets import HasPresets
 from keras_transformers.models.resnet import ResNet
 
 BLOCK_OPTIONS = (
@@ -53,7 +52,7 @@ class Heads(keras.layers.Layer):
         return ops.cast(boxes, "float32"), ops.cast(by_rows(self.classes, tokens), "float32")
 
 
-class Detector(Configured, keras.Model):
+class Detector(HasPresets, Configured, keras.Model):
     """Images, or (images, mask) -> (batch, decoder_depth, num_queries, 4 + logits), in float32.
 
     Images are (batch, height, width, 3), padded at the bottom and the right. The mask, (batch,
@@ -105,22 +104,6 @@ class Detector(Configured, keras.Model):
         self.dropout = dropout
         self.attention_dropout = attention_dropout
         self.hidden_dropout = hidden_dropout
-
-    @classmethod
-    def from_preset(cls, name: str, /, **overrides: Any) -> Self:
-        """A freshly initialised model of a named size. `overrides` are constructor arguments."""
-        check_choice("name", name, PRESETS[cls.__name__])
-        return cls(**{**PRESETS[cls.__name__][name], **overrides})
-
-    def _backbone_channels(self) -> list[int]:
-        shape = getattr(self.backbone, "input_shape", (None, None, None, 3))
-        maps = keras.tree.flatten(self.backbone(keras.KerasTensor(shape)))
-        if any(len(each.shape) != 4 for each in maps):
-            raise ValueError(
-                "The backbone must give feature maps, (batch, height, width, channels); "
-                f"it gives {[each.shape for each in maps]}."
-            )
-        return [each.shape[-1] for each in maps]
 
     def _block_options(self) -> dict[str, Any]:
         options = {name: getattr(self, name) for name in BLOCK_OPTIONS}

@@ -15,6 +15,7 @@ from keras_transformers.layers import (
 )
 from keras_transformers.layers.base import Shape, Tensor, built_dense, register
 from keras_transformers.layers.rows import by_rows
+from keras_transformers.models.backbones import map_channels
 from keras_transformers.models.detector import (
     Detector,
     draw_as_one_matrix,
@@ -48,7 +49,7 @@ class DETR(Detector):
         if self.built:
             return
         policy, tokens_shape = {"dtype": self.dtype_policy}, (None, None, self.width)
-        channels = self._backbone_channels()[-1]
+        channels = map_channels(self.backbone)[-1]
         self.projection = built_dense("projection", channels, self.width, **policy)
         self.positions = PositionalEncoding("sine_2d", add=False, name="positions", **policy)
         self.positions.build((None, None, None, self.width))

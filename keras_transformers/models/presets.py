@@ -1,6 +1,8 @@
 """Named model sizes: for each model class, the constructor arguments of each preset."""
 
-from typing import Any
+from typing import Any, Self
+
+from keras_transformers.layers.base import check_choice
 
 
 def _vit(patch_size: int, depth: int, width: int, num_heads: int, **more: Any) -> dict[str, Any]:
@@ -99,3 +101,14 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "setr_micro": _setr("pup", "vit_micro4", channels=32, stages=2, image_size=(64, 64)),
     },
 }
+
+
+class HasPresets:
+    """For the model classes that `PRESETS` names, and their subclasses."""
+
+    @classmethod
+    def from_preset(cls, name: str, /, **overrides: Any) -> Self:
+        """A freshly initialised model of a named size. `overrides` are constructor arguments."""
+        presets = next(PRESETS[each.__name__] for each in cls.__mro__ if each.__name__ in PRESETS)
+        check_choice("name", name, presets)
+        return cls(**{**presets[name], **overrides})

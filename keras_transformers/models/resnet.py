@@ -12,12 +12,11 @@ from keras_transformers.layers.base import (
     Shape,
     Tensor,
     built_dense,
-    check_choice,
     copy_weights,
     register,
     weights_by_path,
 )
-from keras_transformers.models.presets import PRESETS
+from keras_transformers.models.presets import HasPresets
 
 NORM_EPSILON = 1e-5
 NORM_CONSTANTS = {"scale": "ones", "bias": "zeros", "mean": "zeros", "variance": "ones"}
@@ -115,7 +114,7 @@ class Unit(keras.layers.Layer):
 
 
 @register
-class ResNet(Configured, keras.Model):
+class ResNet(HasPresets, Configured, keras.Model):
     """Images (batch, height, width, 3) -> each stage's feature map, at strides 4, 8, 16 and 32.
 
     Args:
@@ -150,12 +149,6 @@ class ResNet(Configured, keras.Model):
         self.frozen_stages = frozen_stages
         self.num_classes = num_classes
         self.build((None, None, None, 3))
-
-    @classmethod
-    def from_preset(cls, name: str, /, **overrides: Any) -> Self:
-        """A freshly initialised model of a named size. `overrides` are constructor arguments."""
-        check_choice("name", name, PRESETS["ResNet"])
-        return cls(**{**PRESETS["ResNet"][name], **overrides})
 
     def build(self, input_shape: Shape) -> None:
         if self.built:

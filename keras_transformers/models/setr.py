@@ -19,7 +19,8 @@ from keras_transformers.layers.base import (
 )
 from keras_transformers.layers.upsampling import resize
 from keras_transformers.losses.pixel_loss import AUXILIARY_WEIGHT
-from keras_transformers.models.presets import PRESETS
+from keras_transformers.models.backbones import map_channels
+from keras_transformers.models.presets import PRESETS, HasPresets
 from keras_transformers.models.setr_heads import Fusion, MLAHead, UpsamplingHead, classifier
 from keras_transformers.models.vit import ViT
 
@@ -35,7 +36,7 @@ def taps(head: str, depth: int) -> tuple[int, ...]:
 
 
 @register
-class SETR(Configured, keras.Model):
+class SETR(HasPresets, Configured, keras.Model):
     """Images (batch, height, width, 3) -> float32 logits (batch, height, width, num_classes).
 
     Images may have any height and width. With `training=True`, a model with auxiliary heads gives
@@ -44,10 +45,11 @@ class SETR(Configured, keras.Model):
     Args:
         num_classes: The number of classes.
         backbone: A `ViT` preset's name; or a `ViT`, of which SETR trains a copy that has no
-            pooling head, final norm or dropout.
+            pooling head, final norm or dropout. Or any other Keras model that gives feature maps:
+            a Naive or a PUP head then reads the last of them, and there are no auxiliary heads.
         head: "naive", "pup" (progressive upsampling) or "mla" (multi-level aggregation).
         image_size: The (height, width) that positions are stored for: best, that of the training
-            crops. Defaults to the backbone's.
+            crops. Defaults to a ViT's own.
         channels: Of the head's feature maps. MLA's streams have half as many.
         stages: The PUP head's convolutions. Each but the last is followed by a doubling.
         auxiliary: Whether there are auxiliary heads.
@@ -63,7 +65,7 @@ class SETR(Configured, keras.Model):
     def __init__(
         self,
         num_classes: int,
-        backbone: str | ViT = "vit_l16",
+        backbone: str | keras.Model = "vit_l16",
         head: str = "pup",
         *,
         image_size: int | tuple[int, int] | None = None,
@@ -77,29 +79,27 @@ class SETR(Configured, keras.Model):
         check_choice("head", head, TAPS)
         if min(num_classes, channels - 1, stages) < 1:
             raise ValueError("`num_classes` and `stages` must be at least 1, and `channels` 2.")
-        if not isinstance(backbone, str | ViT):
-            raise ValueError(f"The backbone must be a ViT, not a {type(backbone).__name__}.")
         self.num_classes = num_classes
-        self.backbone = _as_backbone(backbone, image_size, self.dtype_policy)
+        self._is_on_vit = isinstance(backbone, str | ViT)
+        if self._is_on_vit:
+            backbone = _as_backbone(backbone, image_size, self.dtype_policy)
+            image_size = backbone.image_size
+        elif head == "mla":
+            raise ValueError(f"MLA fuses a ViT's blocks, which a {type(backbone).__name__} lacks.")
+        self.backbone: keras.Model = backbone
         self.head = head
-        self.image_size = self.backbone.image_size
+        self.image_size = image_size and as_pair(image_size)
         self.channels = channels
         self.stages = stages
         self.auxiliary = auxiliary
         self.class_token = head != "mla" if class_token is None else class_token
         self.build(None)
 
-    @classmethod
-    def from_preset(cls, name: str, /, **overrides: Any) -> Self:
-        """A freshly initialised model of a named size. `overrides` are constructor arguments."""
-        check_choice("name", name, PRESETS["SETR"])
-        return cls(**{**PRESETS["SETR"][name], **overrides})
-
     def build(self, input_shape: Shape | None) -> None:
         if self.built:
             return
         policy, channels, classes = {"dtype": self.dtype_policy}, self.channels, self.num_classes
-        self.taps = taps(self.head, self.backbone.depth)
+        self.taps = taps(self.head, self.backbone.depth) if self._is_on_vit else ()
         names = [f"auxiliary_head_{at}" for at in range(len(self.taps)) if self.auxiliary]
         self.decoder: MLAHead | UpsamplingHead
         if self.head == "mla":
@@ -110,7 +110,8 @@ class SETR(Configured, keras.Model):
                 classifier(1, channels, classes, name, use_bias=False, **policy) for name in names
             ]
             return
-        sizes = self.backbone.width, channels, classes
+        width = self.backbone.width if self._is_on_vit else map_channels(self.backbone)[-1]
+        sizes = width, channels, classes
         main = auxiliary = (1, [1])
         if self.head == "pup":
             main, auxiliary = (3, [2] * (self.stages - 1) + [1]), (3, [4])
@@ -119,12 +120,16 @@ class SETR(Configured, keras.Model):
 
     def call(self, images: Tensor, training: bool | None = None) -> Tensor | list[Tensor]:
         _, height, width, _ = ops.shape(images)
-        below, beside = (-side % self.backbone.stride for side in (height, width))
+        stride = self.backbone.stride if self._is_on_vit else 1
+        below, beside = (-side % stride for side in (height, width))
         fits = all(isinstance(margin, int) and margin == 0 for margin in (below, beside))
         if not fits:
             images = ops.pad(images, ((0, 0), (0, below), (0, beside), (0, 0)))
 
-        grids = self.backbone.feature_maps(images, self.class_token, training)
+        if self._is_on_vit:
+            grids = self.backbone.feature_maps(images, self.class_token, training)
+        else:
+            grids = keras.tree.flatten(self.backbone(images, training=training))
         tapped = [grids[tap] for tap in self.taps]
         if self.head == "mla":
             tapped = self.fusion(tapped, training=training)
@@ -174,7 +179,13 @@ class SETR(Configured, keras.Model):
             raise ValueError("The trained backbone cannot be swapped for another.")
         own = {name: getattr(self, name) for name in constructor_arguments(type(self))}
         arguments = {**own, **overrides, "num_classes": num_classes or self.num_classes}
-        arguments["backbone"] = self.backbone.copied(image_size=arguments["image_size"])
+        if self._is_on_vit:
+            arguments["backbone"] = self.backbone.copied(image_size=arguments["image_size"])
+        else:
+            arguments["backbone"] = keras.saving.deserialize_keras_object(
+                keras.saving.serialize_keras_object(self.backbone)
+            )
+            arguments["backbone"].set_weights(self.backbone.get_weights())
         copy = type(self)(**arguments, name=self.name, dtype=self.dtype_policy)
         fresh = ["auxiliary_head"] * (copy.auxiliary != self.auxiliary)
         if num_classes is not None:

@@ -27,7 +27,7 @@ from keras_transformers.layers.base import (
 )
 from keras_transformers.layers.relative_positions import RelativePositionBias
 from keras_transformers.layers.rows import by_rows
-from keras_transformers.models.presets import PRESETS
+from keras_transformers.models.presets import HasPresets
 from keras_transformers.models.stepping import Prefixes, State
 
 POSITIONS = ("sinusoidal", "learned", "relative")
@@ -38,7 +38,7 @@ BLOCK_OPTIONS = (
 
 
 @register
-class Transformer(Configured, keras.Model):
+class Transformer(HasPresets, Configured, keras.Model):
     """(source ids, target ids), each (batch, length) -> logits (batch, length, vocabulary_size).
 
     The target ids begin with a start token, and logit t predicts the token after target id t.
@@ -137,12 +137,6 @@ class Transformer(Configured, keras.Model):
         self.hidden_dropout = hidden_dropout
         # The arguments fix every weight's shape, so the model is ready before its first call.
         self.build(((None, None), (None, None)))
-
-    @classmethod
-    def from_preset(cls, name: str, **overrides: Any) -> Self:
-        """A freshly initialised model of a named size. `overrides` are constructor arguments."""
-        check_choice("name", name, PRESETS["Transformer"])
-        return cls(**{**PRESETS["Transformer"][name], **overrides})
 
     def build(self, input_shape: Shape) -> None:
         if self.built:

@@ -22,13 +22,13 @@ from keras_transformers.layers.interpolation import resize_grid
 from keras_transformers.layers.patch_embedding import flatten_grid
 from keras_transformers.layers.token_merging import share_to_merge
 from keras_transformers.models.hybrid_stem import HybridStem
-from keras_transformers.models.presets import PRESETS
+from keras_transformers.models.presets import HasPresets
 
 POOLINGS = ("token", "mean", "token_and_mean")
 
 
 @register
-class ViT(Configured, keras.Model):
+class ViT(HasPresets, Configured, keras.Model):
     """Images (batch, height, width, channels) -> logits (batch, num_classes).
 
     The model takes images of any size, and resizes its grid of positions to fit.
@@ -110,12 +110,6 @@ class ViT(Configured, keras.Model):
         self.final_norm = final_norm
         # The arguments fix every weight's shape, so the model is ready before its first call.
         self.build((None, *self.image_size, channels))
-
-    @classmethod
-    def from_preset(cls, name: str, **overrides: Any) -> Self:
-        """A freshly initialised model of a named size. `overrides` are constructor arguments."""
-        check_choice("name", name, PRESETS["ViT"])
-        return cls(**{**PRESETS["ViT"][name], **overrides})
 
     def build(self, input_shape: Shape) -> None:
         if self.built:

@@ -1,6 +1,7 @@
 """Runs a task's Keras model, as the same graphs that a SavedModel holds."""
 
 import contextlib
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,9 @@ import tensorflow as tf
 from keras_transformers.runtimes.runtime import to_arrays
 from keras_transformers.tasks.task import Arrays, Stages, Task, Tensors
 
+# The setting is the whole process's, and two threads would restore each other's value.
+_EAGER_SWITCH = threading.RLock()
+
 
 def raw_spec(task: Task) -> tf.TensorSpec:
     return tf.TensorSpec([None], tf.string, name=task.input_name)
@@ -16,12 +20,13 @@ def raw_spec(task: Task) -> tf.TensorSpec:
 
 @contextlib.contextmanager
 def eagerly() -> Iterator[None]:
-    before = tf.config.functions_run_eagerly()
-    tf.config.run_functions_eagerly(True)
-    try:
-        yield
-    finally:
-        tf.config.run_functions_eagerly(before)
+    with _EAGER_SWITCH:
+        before = tf.config.functions_run_eagerly()
+        tf.config.run_functions_eagerly(True)
+        try:
+            yield
+        finally:
+            tf.config.run_functions_eagerly(before)
 
 
 class KerasRuntime:

@@ -79,6 +79,6 @@ class LiteRTRuntime:
     def keras_task(self) -> Task:
         raise UserError(
             f"{self._path} can predict, evaluate and be benchmarked, but conversion has folded its "
-            "weights, so it cannot be trained or exported again. Use the run folder, checkpoint "
-            "or SavedModel that it came from."
+            "weights, so it cannot be trained, explained or exported again. Use the run folder, "
+            "checkpoint or SavedModel that it came from."
         )

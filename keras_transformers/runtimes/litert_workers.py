@@ -28,7 +28,7 @@ class Workers:
     """With `signatures`, something else runs the file, and there is only that one worker."""
 
     def __init__(self, path: Path, signatures: Signatures | None = None) -> None:
-        self._path, self._file = path, path.stat()
+        self._path, self._file = path, _identity(path)
         self._count = 1 if signatures else min(usable_cores(), MOST_WORKERS)
         self.signatures = signatures or _on_cpu(path, usable_cores())
         self._idle: queue.SimpleQueue[Signatures] = queue.SimpleQueue()
@@ -56,10 +56,15 @@ class Workers:
     def _started(self) -> bool:
         """False if the file has been replaced or removed since it was loaded."""
         while self._idle.qsize() < self._count:
-            if not (self._path.exists() and os.path.samestat(self._path.stat(), self._file)):
+            if not (self._path.exists() and _identity(self._path) == self._file):
                 return False
             self._idle.put(_on_cpu(self._path, max(usable_cores() // self._count, 1)))
         return True
+
+
+def _identity(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _on_cpu(path: Path, threads: int) -> Signatures:

@@ -35,6 +35,10 @@ def to_arrays(tensors: Tensors) -> Arrays:
     return {name: np.asarray(tensor) for name, tensor in tensors.items()}
 
 
+def first_row(tensors: Tensors) -> Arrays:
+    return {name: values[0] for name, values in to_arrays(tensors).items()}
+
+
 def serve_named(
     runtime: Runtime, names: Sequence[str], raw: Sequence[bytes]
 ) -> list[Arrays | UserError]:

@@ -28,8 +28,6 @@ __all__ = [
     "Task",
     "Translation",
     "Vocabulary",
-    "from_description",
-    "stored_description",
 ]
 
 TASKS: dict[str, type[Task]] = {

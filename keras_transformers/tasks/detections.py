@@ -1,6 +1,7 @@
 """From a detector's logits and boxes to the objects that are served."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -17,6 +18,28 @@ def class_scores(logits: tf.Tensor, class_loss: str) -> tf.Tensor:
     return tf.cast(scores, tf.float32)
 
 
+class Ranking(NamedTuple):
+    """Each (batch, queries), best first: a score, its class's index and its query's."""
+
+    scores: tf.Tensor
+    classes: tf.Tensor
+    queries: tf.Tensor
+
+
+def ranked(logits: tf.Tensor, class_loss: str) -> Ranking:
+    """(batch, queries, logits)."""
+    scores = class_scores(logits, class_loss)
+    queries, count = tf.shape(scores)[1], tf.shape(scores)[2]
+    if class_loss == "softmax":
+        # Even a query that is most likely "no object" has a best class; DETR's AP counts those.
+        scores, best = tf.math.top_k(tf.reduce_max(scores, axis=2), queries)
+        classes = tf.argmax(logits[..., :-1], axis=2, output_type=tf.int32)
+        return Ranking(scores, tf.gather(classes, best, batch_dims=1), best)
+    # Each class has its own sigmoid, so a box may be there under several.
+    scores, best = tf.math.top_k(tf.reshape(scores, (-1, queries * count)), queries)
+    return Ranking(scores, best % count, best // count)
+
+
 def best_objects(
     outputs: Tensors,
     class_loss: str,
@@ -25,19 +48,9 @@ def best_objects(
     min_score: float,
 ) -> Tensors:
     """As many rows as there are queries, best first. Those from `count` on are padding."""
-    scores, queries = class_scores(outputs["logits"], class_loss), tf.shape(outputs["logits"])[1]
+    scores, classes, best = ranked(outputs["logits"], class_loss)
     sizes = tf.cast(tf.gather(outputs["image_size"], [1, 0, 1, 0], axis=1), tf.float32)
     corners = tf.clip_by_value(to_corners(outputs["boxes"]), 0, 1) * sizes[:, None]
-    if class_loss == "softmax":
-        # Even a query that is most likely "no object" has a best class; DETR's AP counts those.
-        scores, best = tf.math.top_k(tf.reduce_max(scores, axis=2), queries)
-        classes = tf.argmax(outputs["logits"][..., :-1], axis=2, output_type=tf.int32)
-        classes = tf.gather(classes, best, batch_dims=1)
-    else:
-        # Each class has its own sigmoid, so a box may be there under several.
-        pairs = tf.reshape(scores, (-1, queries * len(labels)))
-        scores, best = tf.math.top_k(pairs, queries)
-        best, classes = best // len(labels), best % len(labels)
     is_kept = scores >= min_score
     return {
         "boxes": tf.where(is_kept[..., None], tf.gather(corners, best, batch_dims=1), 0.0),

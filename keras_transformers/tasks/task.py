@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 import keras
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from keras_transformers.data.class_names import LabelMap
 from keras_transformers.data.data_set import DataSet, Examples
@@ -234,6 +235,14 @@ class Task(abc.ABC):
     def format_result(self, result: dict[str, Any]) -> str:
         """A result as one line for a person."""
 
+    def format_target(self, target: Any) -> str | None:
+        """An aligned example's target as one line for a person, if it fits on one."""
+        return None
+
+    def picture(self, result: dict[str, Any], raw: bytes) -> Image.Image | None:
+        """The input with its result drawn on it, if it is an image."""
+        return None
+
     def write_result(self, result: dict[str, Any], raw: bytes, stem: Path) -> dict[str, Any]:
         """Writes a result's files at `stem` plus suffixes of its own, and adds their paths."""
         raise UserError(f"--out does not apply to {self.kind}, whose results are printed.")
@@ -331,3 +340,7 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def metric(self) -> Metric: ...
+
+    def validation_metric(self) -> Metric:
+        """One whose result has scores by class, if the task has classes."""
+        return self.metric()

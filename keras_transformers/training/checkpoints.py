@@ -14,6 +14,7 @@ import numpy as np
 from keras_transformers.errors import UserError
 from keras_transformers.storage import parse_json, reading, staged, versioned_json, write_text
 from keras_transformers.training.run_folder import RunFolder
+from keras_transformers.training.validation import ByClass
 
 # Unless the recipe says how often, a run saves as often as this share of its time allows.
 SHARE_SPENT_SAVING = 0.02
@@ -56,13 +57,18 @@ class Checkpoints:
             self._saved_at = time.monotonic()
             self._saving_took = self._saved_at - start
 
-    def save_validated(self, history: list[dict[str, float]], score: float, is_last: bool) -> None:
+    def save_validated(
+        self, history: list[dict[str, float]], score: float, by_class: ByClass, is_last: bool
+    ) -> None:
         """The state is several times the model's size, so validations that come fast go without."""
         is_cheap = self._saving_took <= SHARE_SPENT_SAVING * (time.monotonic() - self._saved_at)
         write_text(self._folder.history, "".join(f"{json.dumps(line)}\n" for line in history))
         # A tie goes to the later model, which has had more of the schedule.
         is_best = not self._folder.best.exists() or score >= self._best_score()
         self.save(np.nan_to_num(score) if is_best else None, with_state=is_cheap and not is_last)
+        if is_best:
+            scores = {"step": history[-1]["step"], "by_class": by_class}
+            write_text(self._folder.best_scores, versioned_json("run folder", scores))
 
     def _best_score(self) -> float:
         """It is in the file itself, which may be newer than the state that a run resumed from."""

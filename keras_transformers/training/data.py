@@ -30,6 +30,7 @@ class RunData:
         training: (first step, worker, workers) -> that worker's share of each batch, without end.
         digests: Tell these examples from others.
         held_out: The examples that were taken out of the training split, to validate on.
+        validated: The examples in `validation`, unless those are the user's own batches.
     """
 
     training: Callable[[int, int, int], tf.data.Dataset]
@@ -37,6 +38,7 @@ class RunData:
     total_steps: int
     digests: list[int]
     held_out: HeldOut = dataclasses.field(default_factory=dict)
+    validated: Examples | None = None
 
     def distributed(self, step: int, workers: Workers) -> tf.distribute.DistributedDataset:
         """The batches from `step` on. tf.distribute gives each replica the next element."""
@@ -70,12 +72,14 @@ def from_files(task: Task, recipe: Recipe, splits: list[Examples], workers: Work
     planned = task.training_batches(task.align(examples), size, recipe.data, settings.seed)
     # As much as a worker's devices hold at once in training.
     size = math.ceil(size / workers.count / accumulation_steps(settings, workers.replicas))
+    validated = task.align(validation)
     return RunData(
         lambda *share: untuned(planned.endless(*share)),
-        untuned(task.validation_batches(task.align(validation), size)),
+        untuned(task.validation_batches(validated, size)),
         settings.total_steps(planned.per_pass),
         digests,
         held_out,
+        validated,
     )
 
 

@@ -82,7 +82,7 @@ class RateGroup(Settings):
 
 
 class OptimizerSettings(Settings):
-    name: Literal["adamw", "sgd"] = "adamw"
+    name: Literal["adamw", "muon", "sgd"] = "adamw"
     learning_rate: PositiveFloat = 1e-3
     min_learning_rate: NonNegativeFloat = 0.0
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)

@@ -16,8 +16,10 @@ from keras_transformers.training.averaging import Averaging
 from keras_transformers.training.checkpoints import Checkpoints
 from keras_transformers.training.data import RunData
 from keras_transformers.training.interrupts import Interrupted, Interrupts
+from keras_transformers.training.optimizer import with_literal_groups
+from keras_transformers.training.progress import Curves, ProgressBar
 from keras_transformers.training.recipe import Recipe
-from keras_transformers.training.reporting import Curves, ProgressBar
+from keras_transformers.training.report import write_report
 from keras_transformers.training.run_folder import RunFolder
 from keras_transformers.training.schedule import Schedule
 from keras_transformers.training.steps import Steps
@@ -64,6 +66,9 @@ def run(
     # The others need the chief's process until they are done.
     with workers.together():
         folder.load_best_weights(task.model)
+    with workers.together():
+        if workers.is_chief and not folder.report.exists():
+            write_report(folder, task, recipe, data.validated)
 
 
 def _train(
@@ -76,6 +81,11 @@ def _train(
     workers: Workers,
 ) -> None:
     model, settings = task.model, recipe.training
+    if not folder.groups_match_any_backbone():
+        # The optimiser's stored variables are in the order of the groups that the run began with.
+        recipe = recipe.model_copy(
+            update={"optimizer": with_literal_groups(recipe.optimizer, model)}
+        )
     schedule = Schedule(recipe.schedule, data.total_steps, minutes)
     steps = Steps(task, recipe, workers, data.distributed(0, workers).element_spec)
     precision = steps.gradients.precision

@@ -32,6 +32,8 @@ from keras_transformers.training.held_out import HeldOut
 from keras_transformers.training.recipe import Recipe, parse_recipe
 from keras_transformers.training.workers import Workers
 
+EVENTS_PREFIX = "events.out.tfevents."
+
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
@@ -41,6 +43,8 @@ class RunFolder:
         self.last = path / "last.keras"
         self.state = path / "resume.npz"
         self.history = path / "history.jsonl"
+        self.best_scores = path / "best.json"
+        self.report = path / "report.html"
         self.tensorboard = path / "tensorboard"
 
     def exists(self) -> bool:
@@ -55,6 +59,9 @@ class RunFolder:
     def is_finished(self) -> bool:
         # A run that does not say could not be resumed.
         return self.has_checkpoint() and self._stored().get("is_finished", True)
+
+    def groups_match_any_backbone(self) -> bool:
+        return self._stored().get("groups_match_any_backbone", False)
 
     @contextlib.contextmanager
     def claimed(self, workers: Workers, can_repeat: bool) -> Iterator[None]:
@@ -92,7 +99,7 @@ class RunFolder:
         # Left by a run that saved nothing; its curves would mix with the new ones.
         with writing(self.tensorboard):
             for path in children(self.tensorboard) if self.tensorboard.is_dir() else []:
-                if path.name.startswith("events.out.tfevents."):
+                if path.name.startswith(EVENTS_PREFIX):
                     path.unlink()
 
     def _describe(self, description: dict[str, Any]) -> None:
@@ -170,6 +177,7 @@ def _description(
         else _digest(task.model),
         "data": data.digests,
         "held_out": data.held_out,
+        "groups_match_any_backbone": True,
     }
 
 

@@ -46,14 +46,22 @@ class Steps:
             jit_compile=workers.replicas == 1,
             autograph=False,
         )
+        # Muon's work is matrix products, which on a CPU are faster without XLA.
+        self._update_by_muon = tf.function(self._muon_update, autograph=False)
+
+    def _clipping(self, norm: tf.Tensor) -> tf.Tensor:
+        limit = self._settings.clip_norm
+        return 1.0 if limit is None else limit / tf.maximum(norm, limit)
 
     def _replica_update(self, gradients: list[tf.Tensor], norm: tf.Tensor) -> None:
         # Keras would clip each replica's share before the sum, so clipping happens here; and it
         # sums over the replicas again, which the division undoes.
-        limit = self._settings.clip_norm
-        clipping = 1.0 if limit is None else limit / tf.maximum(norm, limit)
-        scale = clipping / self._workers.replicas
+        scale = self._clipping(norm) / self._workers.replicas
         self.optimizer.apply([gradient * scale for gradient in gradients])
+
+    def _muon_update(self, gradients: list[tf.Tensor], norm: tf.Tensor, rates: tf.Tensor) -> None:
+        scale = self._clipping(self._workers.first(norm))
+        self.optimizer.apply_muon([self._workers.first(x) * scale for x in gradients], rates)
 
     def train(self, batch: Any, rate_factor: float, step: int = 0) -> dict[str, float]:
         """`step` counts from 0, and decides the dropout."""
@@ -72,7 +80,10 @@ class Steps:
         if self._is_scaled and scale.steady_steps % STEPS_BEFORE_DOUBLING == 0:
             scale.factor *= 2
         self.optimizer.set_rate_factor(rate_factor)
-        self._update(summed.gradients, summed.norm)
+        if count := self.optimizer.muon_count:
+            rates = self.optimizer.muon_rates(rate_factor)
+            self._update_by_muon(summed.gradients[:count], summed.norm, rates)
+        self._update(summed.gradients[count:], summed.norm)
         rate = self.optimizer.rate(self._settings.learning_rate, rate_factor)
         return {"loss": loss, "gradient_norm": norm, "learning_rate": rate}
 

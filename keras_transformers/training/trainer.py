@@ -144,4 +144,5 @@ class Trainer:
             ends = ((at + 1) / self.periods for at in range(self.periods + 1))
             period.end = next(end for end in ends if end > position.progress)
             if self.workers.is_chief:
-                self.checkpoints.save_validated(period.history, score, is_last=period.end > 1)
+                by_class = self.validation.by_class if self.validation else {}
+                self.checkpoints.save_validated(period.history, score, by_class, period.end > 1)

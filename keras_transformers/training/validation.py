@@ -12,15 +12,23 @@ from keras_transformers.tasks.task import Task, Tensors
 from keras_transformers.training.parts import filled, part_of
 from keras_transformers.training.workers import Workers
 
+ByClass = dict[str, dict[str, float]]
+"""A score's name -> each class's label -> its score."""
+
 
 class Validation:
-    """Each worker scores all of `batches` on its own devices: BLEU and AP do not add up."""
+    """Each worker scores all of `batches` on its own devices: BLEU and AP do not add up.
+
+    Attributes:
+        by_class: From the last call of `scores`.
+    """
 
     def __init__(
         self, task: Task, settings: Any, workers: Workers, precision: str, batches: tf.data.Dataset
     ) -> None:
         self._task, self._strategy = task, workers.strategy
         self._precision, self._batches = precision, batches
+        self.by_class: ByClass = {}
         # Searches and sliding windows change their shapes, which a TPU cannot compile.
         is_on_host = isinstance(workers.strategy, tf.distribute.TPUStrategy)
         self._parts = 1 if is_on_host else workers.local_replicas
@@ -46,7 +54,7 @@ class Validation:
     def scores(self, before_each_batch: Callable[[], None] = lambda: None) -> dict[str, float]:
         with computing_in(self._task.model, self._precision):
             outputs_of = self._outputs.get_concrete_function(self._batches.element_spec[0])
-        metric = self._task.metric()
+        metric = self._task.validation_metric()
         sums: dict[str, float] = collections.defaultdict(float)
         counts: dict[str, float] = collections.defaultdict(float)
         for model_input, all_targets in self._batches:
@@ -62,5 +70,6 @@ class Validation:
                 for term, value in self._task.loss_counts(targets).items():
                     counts[term] += float(value)
         loss = sum(sums[term] / max(counts[term], 1.0) for term in sums)
-        scores = {name: x for name, x in metric.result().items() if isinstance(x, float)}
-        return {"loss": loss, **scores}
+        results = metric.result().items()
+        self.by_class = {k.removesuffix("_by_class"): x for k, x in results if isinstance(x, dict)}
+        return {"loss": loss, **{name: x for name, x in results if isinstance(x, float)}}

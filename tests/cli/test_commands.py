@@ -127,3 +127,16 @@ def test_pack(command, numbers, tmp_path):
     assert json.loads(command("pack", "translation", *arguments)[1]) == {"train": 600, "val": 20}
     status, _, err = command("pack", "detection", *arguments)
     assert status == 2 and "unknown key 'source'" in err
+
+
+def test_explain(command, run_folder, translation_run, colours, tmp_path):
+    image, page = colours / "validation/red/0.jpg", tmp_path / "page.html"
+    status, out, _ = command("explain", run_folder, image, "--out", tmp_path / "red.png")
+    assert status == 0 and out.startswith(f"{image}: red") and (tmp_path / "red.png").is_file()
+    found = command("explain", translation_run, "--text", "two five one three", "--out", page)
+    assert found[:2] == (0, "zwei fünf eins drei\n") and "<h1>two five" in page.read_text("utf-8")
+
+    before = image.read_bytes()
+    status, _, error = command("explain", run_folder, image, "--out", image)
+    assert status == 2 and "would replace the input" in error and image.read_bytes() == before
+    assert command("explain", run_folder, "--out", page)[0] == 2

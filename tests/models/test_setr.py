@@ -100,3 +100,20 @@ def test_mixed_precision_gives_float32_logits(head):
     for logits in tiny_setr(head, dtype="mixed_bfloat16")(normal(2, 9, 8, 3), training=True):
         assert keras.backend.standardize_dtype(logits.dtype) == "float32"
         assert np.isfinite(numpy(logits)).all()
+
+
+def test_any_keras_backbone_trains_adapts_and_saves(tmp_path):
+    images = keras.Input((None, None, 3))
+    backbone = keras.Model(images, keras.layers.Conv2D(6, 3, 4, "same")(images))
+    model, pixels = SETR(3, backbone, channels=8, stages=2), normal(2, 17, 30, 3)
+    before = backbone.get_weights()[0]
+    model.compile("adam", PixelCrossEntropy())
+    model.fit(pixels, np.zeros((2, 17, 30), "uint8"), verbose=0)
+    assert not np.array_equal(backbone.get_weights()[0], before)
+    model.save(tmp_path / "model.keras")
+    for copy in (keras.saving.load_model(tmp_path / "model.keras"), model.adapted()):
+        assert copy.backbone is not backbone
+        assert_close(copy(pixels), model(pixels))
+    assert tuple(model.adapted(num_classes=5)(pixels).shape) == (2, 17, 30, 5)
+    with pytest.raises(ValueError, match="MLA fuses a ViT's blocks"):
+        SETR(3, backbone, "mla")

@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 
 import keras_transformers as kt
+from keras_transformers.training import muon
 from keras_transformers.training.averaging import Averaging
 from keras_transformers.training.optimizer import rate_scales
 from keras_transformers.training.recipe import (
@@ -145,3 +146,42 @@ def test_each_group_moves_at_its_own_rate(recipe_file):
     for path, move in plain.items():
         scale = 3 if "head" in path else 0 if "patches" in path else 1
         np.testing.assert_allclose(grouped[path], scale * move, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 24), (2, 24, 8)])
+def test_orthogonalising_keeps_the_singular_vectors(shape):
+    matrices = 1e-6 * normal(*shape)
+    left, _, right = np.linalg.svd(matrices, full_matrices=False)
+    core = left.mT @ muon.orthogonalised(tf.constant(matrices)).numpy() @ right.mT
+    values = core.diagonal(axis1=1, axis2=2)
+    assert values.min() > 0.6 and values.max() < 1.25
+    np.testing.assert_allclose(core, values[..., None] * np.eye(8), atol=0.06)
+    assert not muon.orthogonalised(tf.zeros(shape)).numpy().any()
+
+
+def test_muon_is_kerass(monkeypatch):
+    monkeypatch.setattr(muon, "hardware_gains_from_bfloat16", lambda: False)
+    shapes = [(6, 10), (10, 6), (6, 10)]
+    ours, theirs = ([keras.Variable(normal(*shape)) for shape in shapes] for _ in range(2))
+    own = muon.Muon(ours, 0.9, [0.0] * 3)
+    reference = keras.optimizers.Muon(0.01, momentum=0.9, weight_decay=None, ns_steps=5)
+    for step in range(3):
+        gradients = [tf.constant(normal(*x, seed=3 * step + at + 1)) for at, x in enumerate(shapes)]
+        own.apply(gradients, tf.constant([0.01] * 3))
+        reference.apply(gradients, theirs)
+    for found, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_muon_on_two_replicas_equals_one_device(recipe_file, two_replicas, monkeypatch):
+    monkeypatch.setattr(muon, "hardware_gains_from_bfloat16", lambda: False)
+    overrides = {
+        "optimizer": {"name": "muon", "weight_decay": 0.1, "clip_norm": 0.1, "epsilon": 1e-3}
+    }
+    strategies = tf.distribute.get_strategy(), two_replicas
+    one, two = (trained(recipe_file, strategy, overrides)[0] for strategy in strategies)
+    keras.utils.set_random_seed(0)
+    start = tiny_vit(depth=1).get_weights()
+    for found, expected, first in zip(two.get_weights(), one.get_weights(), start, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+        assert first.ndim < 2 or np.abs(found - first).max() > 1e-4

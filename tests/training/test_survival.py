@@ -12,7 +12,7 @@ import tensorflow as tf
 
 import keras_transformers as kt
 from keras_transformers.storage import user_path
-from keras_transformers.training import folder_lock
+from keras_transformers.training import folder_lock, run_folder
 from keras_transformers.training.recipe import ScheduleSettings
 from keras_transformers.training.schedule import Schedule
 from tests import helpers
@@ -144,6 +144,33 @@ def test_a_model_of_the_users_own_resumes_only_as_itself(recipe_file, tmp_path):
     with pytest.raises(kt.UserError, match="a run of another model"):
         train("tanh")
     train("relu", after_steps(28, pytest.fail))
+
+
+@pytest.mark.parametrize("is_marked", [True, False])
+def test_a_backbone_built_apart_is_in_the_group_that_its_run_began_with(
+    is_marked, recipe_file, tmp_path, monkeypatch
+):
+    def train(*callbacks):
+        inputs = keras.Input((8, 8, 3))
+        backbone = keras.Model(inputs, keras.layers.Conv2D(4, 8, name="features")(inputs))
+        start = backbone.get_weights()[0]
+        model = keras.Sequential([inputs, backbone, keras.layers.Flatten(), keras.layers.Dense(3)])
+        model.backbone = backbone
+        options = {"task": kt.tasks.Classification(model, helpers.COLOURS, 8)}
+        options["overrides"] = {"optimizer.groups": [{"match": "backbone/", "rate_scale": 0}]}
+        batches = tf.data.Dataset.from_tensors((helpers.normal(3, 8, 8, 3), [0, 1, 2]))
+        kt.train(recipe_file, batches, tmp_path, callbacks=callbacks, **options)
+        return start, backbone.get_weights()[0]
+
+    def unmarked(*arguments, describe=run_folder._description):
+        return {k: x for k, x in describe(*arguments).items() if k != "groups_match_any_backbone"}
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        if not is_marked:
+            patch.setattr(run_folder, "_description", unmarked)
+        train(after_steps(3, ctrl_c))
+    keras.utils.set_random_seed(0)
+    assert np.array_equal(*train(after_steps(28, pytest.fail))) == is_marked
 
 
 def test_a_full_disk_damages_no_checkpoint(out, recipe_file, colours):

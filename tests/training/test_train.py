@@ -28,6 +28,7 @@ def own_task():
 
 def test_the_run_folder(run_folder, recipe_file):
     names = {"run.json", "recipe.yaml", "best.keras", "last.keras", "history.jsonl", "tensorboard"}
+    names |= {"best.json", "report.html"}
     assert {path.name for path in run_folder.iterdir()} - {".lock"} == names
     assert load_recipe(run_folder / "recipe.yaml") == load_recipe(recipe_file)
     assert [(record["step"], record["val_top1"]) for record in history(run_folder)] == [
@@ -96,6 +97,8 @@ def test_bfloat16_is_chosen_where_it_gains_and_not_saved(
     task.model.head.activation = keras.saving.register_keras_serializable("test", "spy")(
         lambda x: (seen.add(x.dtype.name), x)[1]
     )
+    # The report's predictions are in float32, like any others.
+    monkeypatch.setattr("keras_transformers.training.run.write_report", lambda *_: None)
     kt.train(recipe_file, colours, tmp_path, task=task, overrides={"training.precision": "auto"})
     assert seen == {"bfloat16" if gains else "float32"}
     assert history(tmp_path)[-1]["val_top1"] == 1
