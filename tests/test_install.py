@@ -10,7 +10,11 @@ from tests.helpers import REPOSITORY
 
 
 @pytest.mark.slow
-def test_a_wheel_and_a_git_url_list_train_export_predict_and_explain(colours, tmp_path):
+def test_a_wheel_and_a_git_url_list_train_export_predict_and_explain(
+    colours, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
     def run(*command):
         process = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert process.returncode == 0, process.stderr
