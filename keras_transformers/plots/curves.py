@@ -6,7 +6,7 @@ import numpy as np
 
 from keras_transformers.plots.pages import element
 
-LEFT, RIGHT, TOP, BOTTOM = 58, 312, 28, 168
+LEFT, RIGHT, TOP, BOTTOM = 64, 312, 28, 168
 MOST_POINTS, MOST_DOTS = 150, 30
 
 
@@ -27,7 +27,7 @@ def curve(title: str, by_step: Mapping[int, float], last_step: int) -> str:
     parts = [label(LEFT, 14, title, "start"), label(RIGHT, BOTTOM + 16, f"step {last_step:,}")]
     for y, value in zip(np.linspace(BOTTOM, TOP, 3), np.linspace(least, most, 3), strict=True):
         parts += [f'<line x1="{LEFT}" x2="{RIGHT}" y1="{y}" y2="{y}"/>']
-        parts += [label(LEFT - 6, y + 4, f"{value:.3g}")]
+        parts += [label(LEFT - 6, y + 4, f"{value:.0f}" if 100 < value < 1e6 else f"{value:.3g}")]
     points = list(zip(xs, ys, strict=True))
     parts += [f'<polyline points="{" ".join(f"{x},{y}" for x, y in points)}"/>']
     if len(points) <= MOST_DOTS:

@@ -5,6 +5,7 @@ import contextlib
 import datetime
 import json
 import os
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,6 +26,7 @@ from keras_transformers.training.run_folder import EVENTS_PREFIX, RunFolder
 
 SAMPLES = 4
 LARGEST_PICTURE = (720, 540)
+LONGEST_CAPTION = 300
 
 
 def write_report(folder: RunFolder, task: Task, recipe: Recipe, examples: Examples | None) -> None:
@@ -53,7 +55,8 @@ def _progress(folder: RunFolder) -> Iterator[str]:
 
     yield element("h2", "Curves")
     for name, by_step in _scalars(folder).items():
-        yield curve(name, by_step, steps)
+        if len(by_step) > 1:
+            yield curve(name, by_step, steps)
     yield element("h2", "Validations")
     names = list(dict.fromkeys(name for line in history for name in line))
     yield table(names, ([line.get(name, "") for name in names] for line in history))
@@ -90,11 +93,13 @@ def _predictions(task: Task, examples: Examples) -> Iterator[str]:
 
 
 def _sample(task: Task, result: dict[str, Any], raw: bytes, target: Any) -> str:
+    found = task.format_result(result)
     if image := task.picture(result, raw):
         image.thumbnail(LARGEST_PICTURE)
+        found = textwrap.shorten(found, LONGEST_CAPTION)
     parts = [
         picture(image, "A prediction") if image else element("b", result["input"]),
-        element("p", task.format_result(result)),
+        element("p", found),
         element("p", f"Expected: {text}") if (text := task.format_target(target)) else "",
     ]
     return f"<figure>{''.join(parts)}</figure>"
