@@ -15,6 +15,8 @@ from keras_transformers.runtimes.runtime import first_row
 from keras_transformers.tasks import Classification, Segmentation, sliding
 from keras_transformers.tasks.task import Stages, Tensors
 
+ROUNDING = 1e-5
+
 
 def rolled_out(layers: Sequence[np.ndarray], readers: np.ndarray) -> np.ndarray:
     """How much of each input token reaches some mixtures of the output tokens.
@@ -92,20 +94,24 @@ def explain_mask(
     def by_class(window: tf.Tensor) -> tf.Tensor:
         outputs, layers, grid = _recorded(task, {"images": window})
         best = np.argmax(outputs["logits"][0], axis=-1)
-        shares = np.stack(
-            [grid.from_pixels((best == at).astype("float32")).ravel() for at in indices]
-        )
+        regions = np.array([*(best == at for at in indices), best >= 0], "float32")
+        shares = np.stack([grid.from_pixels(region).ravel() for region in regions])
         readers = np.pad(shares, ((0, 0), (len(layers[-1]) - shares.shape[1], 0)))
-        cells = grid.cells_of(rolled_out(layers, readers))
+        reached = grid.cells_of(rolled_out(layers, readers))
+        # After many blocks all tokens draw on much the same, which hides what sets a class apart.
+        areas = shares.sum(axis=1)[:, None, None]
+        relative = reached[:-1] / (reached[-1] / areas[-1] + 1e-30)
+        excess = np.maximum(relative - areas[:-1] * (1 + ROUNDING), 0)
+        cells = (*reached[:-1], *excess)
         return tf.constant(np.stack([grid.to_pixels(x, best.shape) for x in cells], axis=-1)[None])
 
     pixels = decode_image(raw)
     scaled = task.preprocessing.view(pixels)[None]
     maps = np.moveaxis(sliding.image_logits(by_class, scaled, task.preprocessing)[0], -1, 0)
-    photograph = plots.panel(pixels.numpy())
+    rollout, excess = np.split(maps / np.maximum(maps.sum(axis=(1, 2), keepdims=True), 1e-12), 2)
+    photograph, shown = plots.panel(pixels.numpy()), excess if excess.any() else rollout
     panels = [
         (f"{each['label']} {each['share']:.0%}", plots.with_heat(photograph, heat))
-        for each, heat in zip(result["classes"][: plots.MOST_PANELS], maps, strict=False)
+        for each, heat in zip(result["classes"][: plots.MOST_PANELS], shown, strict=False)
     ]
-    rollout = maps / np.maximum(maps.sum(axis=(1, 2), keepdims=True), 1e-12)
-    return Explanation(result, {"rollout": rollout}, plots.side_by_side(panels))
+    return Explanation(result, {"rollout": rollout, "excess": excess}, plots.side_by_side(panels))

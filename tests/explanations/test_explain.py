@@ -82,6 +82,15 @@ def test_each_class_of_a_mask_has_a_rollout_that_leans_to_its_own_pixels():
     for each, rollout in zip(classes, explanation.arrays["rollout"], strict=True):
         assert rollout.sum() == pytest.approx(1)
         assert rollout[mask == each["id"]].mean() > rollout[mask != each["id"]].mean()
+    for each, excess in zip(classes, explanation.arrays["excess"], strict=True):
+        assert excess[mask == each["id"]].mean() > excess[mask != each["id"]].mean()
+
+
+def test_a_mask_of_one_class_has_no_excess():
+    model = kt.models.SETR(3, vit(), "naive", channels=8, auxiliary=False)
+    next(x for x in model.weights if x.path.endswith("classes/bias")).assign([0, 99, 0])
+    arrays = kt.load(kt.tasks.Segmentation(model, COLOURS, 30)).explain(PHOTOGRAPH).arrays
+    assert arrays["rollout"].shape == (1, 30, 44) and not arrays["excess"].any()
 
 
 @pytest.mark.parametrize("family", ["detr", "deformable"])
