@@ -72,13 +72,10 @@ def in_miniature(monkeypatch, tmp_path, vocabulary, numbers):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    [
-        pytest.param(page, marks=[] if page == "layers.md" else pytest.mark.slow)
-        for page in sorted(PAGES)
-        if any(not RUN_ELSEWHERE.search(example) for example in blocks(page, "python"))
-    ],
+    [page for page in sorted(PAGES) if not all(map(RUN_ELSEWHERE.search, blocks(page, "python")))],
 )
 def test_the_python_examples_run(page, in_miniature):
     """Each page alone, from the top, with nothing imported for it."""

@@ -22,7 +22,9 @@ def is_constant(model: Any, tensor: Any) -> bool:
 
 def is_in_layers(graph: Any, op: Any, layers: str) -> bool:
     """`layers` is a regular expression for their paths, which name their outputs."""
-    return bool(re.search(layers, graph.tensors[op.outputs[0]].name.decode()))
+    name = graph.tensors[op.outputs[0]].name.decode()
+    # Keras 3.15 adds a number to each layer's name there.
+    return any(re.search(layers, each) for each in (name, re.sub(r"_\d+/", "/", name)))
 
 
 def quantization(scales: Any, zero: int = 0, axis: int = 0) -> Any:

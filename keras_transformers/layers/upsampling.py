@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import keras
 from keras import ops
 
 from keras_transformers.layers.base import Tensor
@@ -22,6 +23,15 @@ def upsample(maps: Tensor, factor: int, align_corners: bool = False) -> Tensor:
 
 
 def resize(maps: Tensor, height: Any, width: Any) -> Tensor:
+    is_static = isinstance(height, int) and isinstance(width, int)
+    if not is_static and keras.version().startswith("3.15."):
+        # There, `ops.image.resize` refuses a size that is known only as the graph runs.
+        for axis, new in ((2, width), (1, height)):
+            step = ops.cast(ops.shape(maps)[axis], "float32") / ops.cast(new, "float32")
+            maps = interpolate(
+                maps, (ops.cast(ops.arange(new), "float32") + 0.5) * step - 0.5, axis
+            )
+        return maps
     # In another dtype, Keras would also clip the result, in two more passes over it.
     floats = ops.cast(maps, "float32")
     resized = ops.image.resize(floats, (height, width), data_format="channels_last")

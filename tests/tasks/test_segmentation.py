@@ -155,6 +155,7 @@ def test_other_saved_models_keep_the_score(segmenter, scenes, tmp_path, view, op
     )
 
 
+@pytest.mark.slow
 def test_a_vit_becomes_the_backbone_and_a_segmenter_gets_new_classes(scenes, tmp_path):
     data = shutil.copytree(scenes, tmp_path / "data", ignore=shutil.ignore_patterns("val*"))
     kt.load(Classification(tiny_vit(), COLOURS, 16)).export(tmp_path / "vit")
@@ -181,6 +182,7 @@ def test_a_vit_becomes_the_backbone_and_a_segmenter_gets_new_classes(scenes, tmp
     assert second.task.labels == [*"abce"] and second.model.head == "mla"
 
 
+@pytest.mark.slow
 def test_a_batch_that_is_all_ignored_trains_with_a_finite_loss(segmentation_recipe, tmp_path):
     batch = np.ones((2, 16, 16, 3), "float32"), np.full((2, 16, 16), 255, "uint8")
     batches, task = (

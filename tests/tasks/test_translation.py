@@ -53,7 +53,7 @@ def test_the_graph_finds_what_the_plain_loop_finds():
 
 
 def test_a_file_comes_back_line_for_line_whatever_its_batches(translator, tmp_path, monkeypatch):
-    monkeypatch.setattr(kt.tasks.translation, "HYPOTHESES_A_BATCH", 20)
+    monkeypatch.setattr(kt.tasks.translation_serving, "HYPOTHESES_A_BATCH", 20)
     lines = ["", *ENGLISH, "  ", "two\u2028one\rfive\x0cthree", "one two " * 9]
     (tmp_path / "a.txt").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     together = translator.predict(tmp_path / "a.txt")

@@ -182,6 +182,7 @@ def test_without_a_validation_split_a_share_is_held_out_and_recorded(
     assert loaded.evaluate(moved)["examples"] == 8
 
 
+@pytest.mark.slow
 def test_length_comes_from_the_data_or_the_clock(recipe_file, colours, tmp_path):
     by_epochs = {"training.steps": None, "training.epochs": 2}
     kt.train(recipe_file, colours, tmp_path / "a", overrides=by_epochs)
