@@ -15,15 +15,10 @@ training:
   average_checkpoints: 5
   average_share: 0.1
 optimizer:
-  name: muon
   learning_rate: 2e-3
-  weight_decay: 0.1
   betas: [0.9, 0.98]
   epsilon: 1e-9
   clip_norm: 1.0
-  groups:
-    # Muon bears a higher rate. A model of other layers has no such blocks, and keeps the lower one.
-    - {match: 'block_\d+/|/embedding/', rate_scale: 4}
 schedule:
   decay: linear
-  warmup_share: 0.1
+  warmup_share: 0.15
