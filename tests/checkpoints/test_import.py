@@ -132,6 +132,7 @@ def test_every_weight_is_used_or_reported(tmp_path, capsys):
         kt.load(write(tmp_path, weights))
 
 
+@pytest.mark.slow
 def test_a_backbone_cannot_predict_but_can_be_tuned(tmp_path, recipe_file, colours, capsys):
     weights = {
         k.removeprefix("vit."): v for k, v in random_weights("vit").items() if "classifier" not in k

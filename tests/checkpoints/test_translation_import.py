@@ -62,6 +62,7 @@ def test_the_languages_pick_t5s_prefix():
 
 
 @pytest.mark.parametrize("name", ["served", "a.tflite"])
+@pytest.mark.slow
 def test_a_marian_export_has_its_vocabulary_and_its_pair_built_in(tmp_path, name):
     model = kt.load(SAMPLES / "marian", target="nl", max_length=32, extra_length=3)
     model.export(tmp_path / name)

@@ -103,6 +103,7 @@ def test_only_our_own_words_reach_the_terminal(exports, colours, tmp_path, kind)
     assert process.stderr.startswith(f"error: {bad} is damaged") and process.stderr.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_export_is_quiet(run_folder, tmp_path):
     process = run_python(
         "-m", "keras_transformers", "export", run_folder, "--out", tmp_path / "a.tflite", "--json"
@@ -110,6 +111,7 @@ def test_export_is_quiet(run_folder, tmp_path):
     assert (json.loads(process.stdout)["format"], process.stderr) == ("litert", "")
 
 
+@pytest.mark.slow
 def test_without_out_the_same_command_resumes(command, recipe_file, colours, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     train = ["train", recipe_file, "--data", colours, "--set", "training.steps=2"]

@@ -66,10 +66,8 @@ def test_detr_on_any_backbone_ignores_what_is_masked_and_only_that():
     assert np.abs(predictions(model, images * mask[..., None]) - alone).max() > 1e-2
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["detr", *(pytest.param(x, marks=pytest.mark.slow) for x in ("deformable", "two stages"))],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["detr", "deformable", "two stages"])
 def test_plain_fit_learns_and_the_file_loads(name, tmp_path):
     model, inputs = tiny(name, decoder_depth=3), (normal(2, 32, 48, 3), np.ones((2, 32, 48), bool))
     objects = np.float32([[[0.3, 0.4, 0.2, 0.3, 2]], [[-1] * 5]])

@@ -65,6 +65,7 @@ def test_learns_with_plain_fit(options, policy):
     assert (numpy(model(images)).argmax(axis=1) == labels).all()
 
 
+@pytest.mark.slow
 def test_keras_files_load_in_a_fresh_process(tmp_path):
     images = normal(2, 16, 24, 3)
     np.save(tmp_path / "images.npy", images)

@@ -51,6 +51,7 @@ def test_curves_that_a_kill_cut_short_are_read_as_far_as_they_go(run_folder, tmp
     assert 10 < len(report._scalars(folder)["train/loss"]) < 20
 
 
+@pytest.mark.slow
 def test_a_report_that_fails_loses_no_run_and_is_written_the_next_time(
     recipe_file, colours, tmp_path, monkeypatch, capsys
 ):

@@ -91,6 +91,7 @@ def test_replicas_drop_other_units(two_replicas):
     assert not np.array_equal(*run()) and np.array_equal(run(), run())
 
 
+@pytest.mark.slow
 def test_a_batch_norm_of_the_users_own_is_synchronised(
     two_replicas, recipe_file, colours, tmp_path
 ):

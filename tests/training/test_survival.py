@@ -147,6 +147,7 @@ def test_a_model_of_the_users_own_resumes_only_as_itself(recipe_file, tmp_path):
 
 
 @pytest.mark.parametrize("is_marked", [True, False])
+@pytest.mark.slow
 def test_a_backbone_built_apart_is_in_the_group_that_its_run_began_with(
     is_marked, recipe_file, tmp_path, monkeypatch
 ):

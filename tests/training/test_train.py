@@ -87,6 +87,7 @@ def test_two_replicas_train_and_export(two_replicas, recipe_file, colours, tmp_p
 
 
 @pytest.mark.parametrize("gains", [True, False])
+@pytest.mark.slow
 def test_bfloat16_is_chosen_where_it_gains_and_not_saved(
     recipe_file, colours, tmp_path, monkeypatch, gains
 ):
@@ -150,6 +151,7 @@ def test_new_classes_replace_the_head_and_say_so(
     assert kt.load(tmp_path / "run").task.labels == ["dark", "light"]
 
 
+@pytest.mark.slow
 def test_the_same_classes_keep_the_head(run_folder, recipe_file, colours, tmp_path, capsys):
     overrides = {**SHORT, "optimizer.learning_rate": 1e-9, "data.image_size": [20, 24]}
     result = kt.train(recipe_file, colours, tmp_path, start_from=run_folder, overrides=overrides)
