@@ -159,13 +159,9 @@ class Segmentation(SegmentationServing):
         return model_input if isinstance(model_input, dict) else {"images": model_input}
 
     def validation_outputs(self, inputs: Tensors) -> Tensors:
-        def logits(images: tf.Tensor) -> tf.Tensor:
-            images = tf.ensure_shape(images, self.input_specs(None)["images"].shape)
-            return self.network({"images": images})["logits"]
-
         images = inputs["images"]
         own_size = tf.tile([tf.shape(images)[1:3]], [tf.shape(images)[0], 1])
-        found = sliding.image_logits(logits, images, self.preprocessing)
+        found = sliding.image_logits(self._on_windows(self.network), images, self.preprocessing)
         found = tf.ensure_shape(found, (None, None, None, len(self.labels)))
         return {"logits": found, "image_size": inputs.get("image_size", own_size)}
 

@@ -1,6 +1,6 @@
 """Semantic segmentation: from raw inputs to results."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -104,10 +104,7 @@ class SegmentationServing(ImageTask):
 
     def serve(self, raw: tf.Tensor, stages: Stages) -> Tensors:
         """Each image alone, and window by window, so that memory does not grow with the batch."""
-
-        def logits(images: tf.Tensor) -> tf.Tensor:
-            images = tf.ensure_shape(images, self.input_specs(None)["images"].shape)
-            return tf.convert_to_tensor(stages.network({"images": images})["logits"])
+        logits = self._on_windows(stages.network)
 
         def segment(encoded: tf.Tensor) -> Tensors:
             pixels = decode_image(encoded)
@@ -120,6 +117,13 @@ class SegmentationServing(ImageTask):
             "image_size": tf.TensorSpec([2], "int32"),
         }
         return tf.map_fn(segment, raw, fn_output_signature=specs, parallel_iterations=1)
+
+    def _on_windows(self, network: Callable[[Tensors], Tensors]) -> sliding.Network:
+        def logits(images: tf.Tensor) -> tf.Tensor:
+            images = tf.ensure_shape(images, self.input_specs(None)["images"].shape)
+            return tf.convert_to_tensor(network({"images": images})["logits"])
+
+        return logits
 
     def preprocess(self, raw: tf.Tensor) -> Tensors:
         """Encoded images, (batch,) -> each one's first window, as `images`."""
