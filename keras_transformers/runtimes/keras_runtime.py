@@ -46,7 +46,9 @@ class KerasRuntime:
         )
 
     def serve(self, raw: Sequence[bytes]) -> Arrays:
-        return to_arrays(self.serving_graph(tf.constant(list(raw), tf.string)))
+        # Run eagerly, `tf.map_fn` would otherwise have AutoGraph rewrite what it calls.
+        serve = tf.autograph.experimental.do_not_convert(self.serving_graph.__call__)
+        return to_arrays(serve(tf.constant(list(raw), tf.string)))
 
     def network(self, inputs: Tensors) -> Arrays:
         return to_arrays(self.network_graph(inputs))
