@@ -43,7 +43,7 @@ FAMILIES = {
     ),
     "deformable": Family(
         *("Deformable DETR-R50", Coco, (800, 1066), (360, 480), 2, False),
-        [COMPILED, CALIBRATED],
+        [COMPILED, ".tflite int8"],
         {COMPILED: 1.7},
         training_batch=2,
         training_target=3.0,
@@ -60,7 +60,9 @@ FAMILIES = {
 def write_inputs(track: Track) -> Coco | ImageNet:
     family = FAMILIES[track.folder.name]
     photographs = family.photographs(track.folder)
-    inputs = {"scored": photographs.scored, "calibration": photographs.calibration}
+    # Random weights have no score to keep, and the ranges do not change the speed.
+    calibration = photographs.calibration[: None if family.is_trained else 1]
+    inputs = {"scored": photographs.scored, "calibration": calibration}
     inputs |= {
         "size": family.size,
         "other size": family.other_size,

@@ -1,6 +1,7 @@
 """Our contestants for images."""
 
 import functools
+import importlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -36,6 +37,9 @@ def exported() -> Path:
     is_litert, words = ENTRY.name.startswith(".tflite"), ENTRY.name.replace(",", "").split()
     path = ENTRY.export.with_suffix(".tflite" if is_litert else "")
     if ENTRY.prepares:
+        if not ENTRY.inputs["is trained"]:
+            # These are only timed, and each further input of the check would take many seconds.
+            importlib.import_module("keras_transformers.export.check").SAMPLES = 1
         options = {"device": "cpu"} if is_litert else {"xla": "XLA" in words}
         if is_litert or options["xla"]:
             options["size"] = tuple(ENTRY.inputs["size"])

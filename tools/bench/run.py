@@ -24,6 +24,7 @@ PLOT = HERE.parents[1] / "docs" / "pictures" / "complexity.png"
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--our-python", default=sys.executable)
     parser.add_argument("--peers-python", required=True)
     parser.add_argument("--oldest-python", required=True, help="One that has keras-hub.")
     parser.add_argument("--rounds", type=int, default=3, help="With 0, nothing is timed.")
@@ -32,7 +33,11 @@ def main() -> None:
     options = parser.parse_args()
     if not SHARED_DATA.is_dir():
         sys.exit(f"The benchmarks run on the real data in {SHARED_DATA}, which is absent.")
-    pythons = {"ours": sys.executable, "peers": options.peers_python, "hub": options.oldest_python}
+    pythons = {
+        "ours": options.our_python,
+        "peers": options.peers_python,
+        "hub": options.oldest_python,
+    }
     peaks = json.loads(subprocess.check_output([pythons["peers"], HERE / "peak.py"]))
     print("Peak GFLOP/s:", ", ".join(f"{name} {x / 1e9:.0f}" for name, x in peaks.items()))
     with tempfile.TemporaryDirectory() as scratch:
@@ -47,7 +52,7 @@ def main() -> None:
     if "layers" in options.only:
         subprocess.run([pythons["hub"], HERE / "layers.py", PLOT], check=True)
     if "start" in options.only:
-        start.run()
+        start.run(pythons["ours"])
 
 
 if __name__ == "__main__":
