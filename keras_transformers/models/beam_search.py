@@ -11,6 +11,8 @@ from keras_transformers.models.stepping import Prefixes, State, stepper
 
 # Finite, so that sums and ties stay defined.
 IMPOSSIBLE = -1e30
+# So many tokens are passed over at once, if even their likeliest is unlikely.
+TOKENS_A_GROUP = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,7 +138,9 @@ class BeamSearch:
         count = 2 * self.beam_size
         # Only these few need a logarithm, and only they need checking for padding.
         each = min(count + 1, logits.shape[-1])
-        probabilities, ids = ops.top_k(keras.activations.softmax(ops.cast(logits, "float32")), each)
+        probabilities, ids = _likeliest(
+            keras.activations.softmax(ops.cast(logits, "float32")), each
+        )
         totals = ops.expand_dims(so_far, -1) + ops.log(ops.maximum(probabilities, 1e-37))
         totals = ops.where(ops.equal(ids, self.pad_id), IMPOSSIBLE, totals)
         totals, best = ops.top_k(ops.reshape(totals, (-1, self.beam_size * each)), count)
@@ -157,6 +161,28 @@ class BeamSearch:
             "lengths": gather_rows(lengths, best),
             "scores": scores,
         }
+
+
+def _likeliest(probabilities: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`top_k` of (batch, beams, vocabulary), which is far slower than a maximum on a CPU.
+
+    The best `count` tokens lie in the `count` groups with the highest maxima.
+    """
+    beams, vocabulary = ops.shape(probabilities)[1], probabilities.shape[-1]
+    groups = -(-vocabulary // TOKENS_A_GROUP)
+    if groups <= 2 * count:
+        return ops.top_k(probabilities, count)
+    if spare := groups * TOKENS_A_GROUP - vocabulary:
+        probabilities = ops.pad(probabilities, ((0, 0), (0, 0), (0, spare)), constant_values=-1)
+    # In the shape that is gathered from, or LiteRT would copy it all once more.
+    maxima = ops.max(ops.reshape(probabilities, (-1, TOKENS_A_GROUP)), axis=-1)
+    _, best_groups = ops.top_k(ops.reshape(maxima, (-1, groups)), count)
+    grouped = ops.reshape(probabilities, (-1, groups, TOKENS_A_GROUP))
+    finalists = ops.reshape(gather_rows(grouped, best_groups), (-1, count * TOKENS_A_GROUP))
+    values, places = ops.top_k(finalists, count)
+    ranks = places // TOKENS_A_GROUP
+    ids = (gather_rows(best_groups, ranks) - ranks) * TOKENS_A_GROUP + places
+    return ops.reshape(values, (-1, beams, count)), ops.reshape(ids, (-1, beams, count))
 
 
 def results(state: Any, n_best: int) -> State:

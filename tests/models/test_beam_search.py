@@ -65,6 +65,19 @@ def test_a_cached_transformer_is_searched_exhaustively_too():
     assert_same(hypotheses(found), exhaustive(model, source, 5, 3, 0.6))
 
 
+@pytest.mark.parametrize("size", [2048, 2000])
+def test_a_large_vocabulary_gives_its_likeliest_tokens(size):
+    """The first sentence's lie side by side at the end, and the second's are scattered."""
+    logits = normal(2, 1, size)
+    logits[0, 0, -5:] += 10
+    found = BeamSearch(lambda inputs, training: logits.repeat(4, axis=0), 4, max_length=1)(
+        np.array([[2, END], [3, END]], "int32"), n_best=4
+    )
+    for row, logs in enumerate(log_softmax(logits[:, 0], axis=-1)):
+        best = 1 + np.argsort(-logs[1:])[:4]
+        assert_same(hypotheses(found, row), [(logs[id], (id,)) for id in best])
+
+
 def test_a_beam_of_one_is_greedy():
     source = np.array([[2, END]], "int32")
     for seed in range(10):
