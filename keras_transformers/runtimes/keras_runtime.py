@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -16,6 +16,12 @@ _EAGER_SWITCH = threading.RLock()
 
 def raw_spec(task: Task) -> tf.TensorSpec:
     return tf.TensorSpec([None], tf.string, name=task.input_name)
+
+
+def served_by(serve: Callable[[tf.Tensor], Tensors], raw: Sequence[bytes]) -> Arrays:
+    # Run eagerly, `tf.map_fn` would otherwise have AutoGraph rewrite what it calls.
+    unconverted = tf.autograph.experimental.do_not_convert(serve)
+    return to_arrays(unconverted(tf.constant(list(raw), tf.string)))
 
 
 @contextlib.contextmanager
@@ -45,10 +51,11 @@ class KerasRuntime:
             autograph=False,
         )
 
+    def batches(self, raw: Sequence[bytes]) -> Iterable[list[int]]:
+        return self.task.serving_batches(raw)
+
     def serve(self, raw: Sequence[bytes]) -> Arrays:
-        # Run eagerly, `tf.map_fn` would otherwise have AutoGraph rewrite what it calls.
-        serve = tf.autograph.experimental.do_not_convert(self.serving_graph.__call__)
-        return to_arrays(serve(tf.constant(list(raw), tf.string)))
+        return served_by(self.serving_graph.__call__, raw)
 
     def network(self, inputs: Tensors) -> Arrays:
         return to_arrays(self.network_graph(inputs))

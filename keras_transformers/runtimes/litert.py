@@ -2,7 +2,7 @@
 
 import copy
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,9 +12,9 @@ import tensorflow as tf
 from keras_transformers import tasks
 from keras_transformers.errors import UserError
 from keras_transformers.limits import LARGEST_TEXT_FILE
-from keras_transformers.runtimes.keras_runtime import raw_spec
+from keras_transformers.runtimes.keras_runtime import raw_spec, served_by
 from keras_transformers.runtimes.litert_workers import Workers
-from keras_transformers.runtimes.runtime import DESCRIPTION_FILE, to_arrays
+from keras_transformers.runtimes.runtime import DESCRIPTION_FILE
 from keras_transformers.storage import check_size, parse_json
 from keras_transformers.tasks.task import Arrays, Chunk, Signatures, Stages, Task, Tensors
 
@@ -58,9 +58,12 @@ class LiteRTRuntime:
         runtime._take(task)
         return runtime
 
+    def batches(self, raw: Sequence[bytes]) -> Iterable[list[int]]:
+        return self.task.litert_batches(raw)
+
     def serve(self, raw: Sequence[bytes]) -> Arrays:
         stages = Stages(self._preprocess, self.network, self._postprocess)
-        return to_arrays(self.task.serve(tf.constant(list(raw), tf.string), stages))
+        return served_by(lambda inputs: self.task.serve(inputs, stages), raw)
 
     def network(self, inputs: Tensors) -> Arrays:
         arrays = {name: np.asarray(tensor) for name, tensor in inputs.items()}

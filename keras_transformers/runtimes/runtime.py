@@ -1,6 +1,6 @@
 """What every runtime offers, and the work that is the same on all of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,6 +17,9 @@ DESCRIPTION_FILE = "keras_transformers.json"
 
 class Runtime(Protocol):
     task: Task
+
+    def batches(self, raw: Sequence[bytes]) -> Iterable[list[int]]:
+        """The indices of the inputs to `serve` together."""
 
     def serve(self, raw: Sequence[bytes]) -> Arrays:
         """Raw inputs -> the task's served outputs."""
@@ -44,7 +47,7 @@ def serve_named(
 ) -> list[Arrays | UserError]:
     """Each input's served outputs, or the error that names it. One bad input spoils no other."""
     results: dict[int, Arrays | UserError] = {}
-    for batch in runtime.task.serving_batches(raw):
+    for batch in runtime.batches(raw):
         served = _serve_batch(runtime, [names[i] for i in batch], [raw[i] for i in batch])
         results |= zip(batch, served, strict=True)
     return [results[index] for index in range(len(raw))]
@@ -57,8 +60,8 @@ def _serve_batch(
         served = runtime.serve(raw)
     except tf.errors.InvalidArgumentError:
         if len(raw) > 1:
-            pairs = zip(names, raw, strict=True)
-            return [_serve_batch(runtime, [name], [item])[0] for name, item in pairs]
+            halves = slice(len(raw) // 2), slice(len(raw) // 2, None)
+            return [row for half in halves for row in _serve_batch(runtime, names[half], raw[half])]
         # If a good input fails too, the input was not the cause, and that error is the news.
         runtime.serve(runtime.task.sample_inputs(1))
         return [UserError(f"{names[0]} {runtime.task.unreadable}")]

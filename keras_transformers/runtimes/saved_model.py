@@ -1,7 +1,7 @@
 """Runs an exported SavedModel."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,9 @@ class SavedModelRuntime:
         return tasks.from_description(
             self._description.get("task"), path, lambda name: read_bytes(path.parent / name), model
         )
+
+    def batches(self, raw: Sequence[bytes]) -> Iterable[list[int]]:
+        return self.task.serving_batches(raw)
 
     def serve(self, raw: Sequence[bytes]) -> Arrays:
         inputs = {self.task.input_name: tf.constant(list(raw), tf.string)}

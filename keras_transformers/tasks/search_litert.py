@@ -15,7 +15,9 @@ from keras_transformers.tasks.task import Arrays, Chunk, Signatures, Tensors, in
 # A step's cost grows with its static length, so short sentences get signatures of their own.
 SHORT_LENGTHS = (32, 64, 128)
 # One sentence's step takes as long as reading the weights, so a CPU also gets signatures for many.
-WIDE_BATCH, WIDE_LENGTHS = 8, (32, 64)
+WIDE_BATCH = 8
+# Their step reads the whole cache, filled or not, so each length also has steps with less room.
+WIDE_ROOMS = {32: (16, 32), 64: (32, 48, 64)}
 # A wide step costs about as much as this many single ones.
 FEWEST_IN_WIDE = 4
 
@@ -39,18 +41,19 @@ def signatures(search: BeamSearch, batch_size: int, device: str | None) -> dict[
     # LiteRT compiles every signature of a file, and only a CPU runs the search's own ops.
     with_search = device in (None, "cpu")
     lengths = _suffixes(search.max_length) if with_search else {search.max_length: ""}
-    shapes = {suffix: (batch_size, length) for length, suffix in lengths.items()}
+    shapes = {suffix: (batch_size, length, (length,)) for length, suffix in lengths.items()}
     if device == "cpu" and batch_size == 1:
-        shapes |= {f"_wide_{n}": (WIDE_BATCH, n) for n in WIDE_LENGTHS if n in lengths}
-    for suffix, shape in shapes.items():
-        source = {"source_ids": tf.TensorSpec(shape, tf.int32)}
+        shapes |= {f"_wide_{n}": (WIDE_BATCH, n, x) for n, x in WIDE_ROOMS.items() if n in lengths}
+    for suffix, (batch, length, rooms) in shapes.items():
+        source = {"source_ids": tf.TensorSpec((batch, length), tf.int32)}
         encode = _traced(lambda inputs: model.start_decoding(inputs["source_ids"]), source)
         found[f"encode{suffix}"], fixed = encode, source | encode.structured_outputs
-        state = search.empty_state(*shape)
-        if with_search:
+        for room in rooms if with_search else ():
+            name = f"beam_step{suffix}" if room == length else f"beam_step{suffix}_{room}"
             with cache.written_by(cache.update_slice):
-                found[f"beam_step{suffix}"] = _traced(search.step, fixed | state)
+                found[name] = _traced(search.step, fixed | search.empty_state(batch, room))
         if not suffix:
+            state = search.empty_state(batch, length)
             needed = ("step", "last_ids", "ancestors", *model.empty_cache(batch_size, 1))
             found["logits_step"] = _traced(logits_step, fixed | {k: state[k] for k in needed})
     return found
@@ -61,20 +64,19 @@ def _traced(function: Callable[[Tensors], Tensors], like: Mapping[str, Any]) -> 
     return tf.function(lambda inputs: function(inputs)).get_concrete_function(specs)
 
 
-def _lengths(signatures: Signatures, batch_size: int) -> dict[int, str]:
-    """As `_suffixes`, of the searches that the file has for that batch size."""
-    shapes = {
-        name.removeprefix("beam_step"): signature.shapes["source_ids"]
-        for name, signature in signatures.items()
-        if name.startswith("beam_step")
+def _steps(signatures: Signatures, batch_size: int) -> dict[tuple[int, int], str]:
+    """The file's steps for that batch size: (room, source length) -> the ending of the name."""
+    return {
+        (step.shapes["ancestors"][2], step.shapes["source_ids"][1]): name.removeprefix("beam_step")
+        for name, step in signatures.items()
+        if name.startswith("beam_step") and step.shapes["source_ids"][0] == batch_size
     }
-    return dict(sorted((n, suffix) for suffix, (size, n) in shapes.items() if size == batch_size))
 
 
 def chunks(signatures: Signatures, counts: np.ndarray) -> list[Chunk]:
     """Sentences of these numbers of tokens, longest first, and wide where enough of them fit."""
     order, usual = np.argsort(-counts, kind="stable"), signatures["encode"].shapes["source_ids"][0]
-    longest = max(_lengths(signatures, WIDE_BATCH), default=0) if usual == 1 else 0
+    longest = max((n for _, n in _steps(signatures, WIDE_BATCH)), default=0) if usual == 1 else 0
     fits = (counts[order] <= longest) & (longest > 0)
     found = in_chunks(order[~fits], usual)
     for chunk in in_chunks(order[fits], WIDE_BATCH):
@@ -94,10 +96,10 @@ def run(signatures: Signatures, search: BeamSearch, source_ids: np.ndarray, n_be
         "unused_beams": np.full(len(counts), beams - search.beam_size, "int32"),
     }
     if "beam_step" in signatures:
-        lengths = _lengths(signatures, len(counts))
-        length = min(n for n in lengths if n >= counts.max())
+        steps = _steps(signatures, len(counts))
+        length = min(n for _, n in steps if n >= counts.max())
         state["source_ids"] = padded[:, :length]
-        state |= signatures[f"encode{lengths[length]}"](state)
+        state |= signatures[f"encode{steps[length, length]}"](state)
         found = _search_in_file(signatures, state, n_best, search.pad_id)
     else:
         outside = dataclasses.replace(search, model=_FileStepper(signatures), beam_size=beams)
@@ -110,20 +112,21 @@ def _search_in_file(signatures: Signatures, state: Arrays, n_best: int, pad_id: 
     """Goes on from `state` in the shortest signature that has room, and then in longer ones."""
     batch, source_length = state["source_ids"].shape
     usual, max_length = signatures["encode"].shapes["source_ids"]
-    lengths, done = _lengths(signatures, batch), state.get("step", [0])[0]
-    length = min(n for n in lengths if n >= source_length and n > done)
-    step, margins = signatures[f"beam_step{lengths[length]}"], ((0, 0), (0, length - source_length))
+    steps, done = _steps(signatures, batch), state.get("step", [0])[0]
+    room, length = min((room, n) for room, n in steps if n >= source_length and room > done)
+    step = signatures[f"beam_step{steps[room, length]}"]
+    margins = (0, 0), (0, length - source_length)
     step.start(state | {"source_ids": np.pad(state["source_ids"], margins, constant_values=pad_id)})
     fewest = 1 if batch == usual else FEWEST_IN_WIDE
-    while len(rows := np.flatnonzero(step["settled"] < n_best)) >= fewest and done < length:
+    while len(rows := np.flatnonzero(step["settled"] < n_best)) >= fewest and done < room:
         step.advance()
         done += 1
     found = results(step, n_best)
-    found["target_ids"] = np.pad(found["target_ids"], ((0, 0), (0, 0), (0, max_length - length)))
+    found["target_ids"] = np.pad(found["target_ids"], ((0, 0), (0, 0), (0, max_length - room)))
     if not len(rows):
         return found
     state = {name: step[name] for name in step.shapes}
-    if batch == usual or (len(rows) >= fewest and length < max(lengths)):
+    if batch == usual or (len(rows) >= fewest and room < max(steps)[0]):
         return _search_in_file(signatures, state, n_best, pad_id)
     for row in rows:
         alone = {name: values[row : row + 1] for name, values in state.items()}

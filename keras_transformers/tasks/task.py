@@ -221,6 +221,10 @@ class Task(abc.ABC):
         """The indices of the inputs that are served together."""
         return [list(range(len(raw)))]
 
+    def litert_batches(self, raw: Sequence[bytes]) -> Iterable[list[int]]:
+        """The same for a `.tflite`, where `litert_chunks` divides each batch further."""
+        return self.serving_batches(raw)
+
     @abc.abstractmethod
     def sample_inputs(self, count: int) -> list[bytes]:
         """Made-up raw inputs, the same each time."""

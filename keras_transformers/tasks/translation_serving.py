@@ -269,12 +269,16 @@ class TranslationServing(Task):
         files = [sys.stdin.buffer if name == "-" else user_path(name) for name in names]
         return [*files, *(io.BytesIO(os.fsencode(text) or b"\n") for text in texts)]
 
-    def serving_batches(self, raw: Sequence[bytes]) -> Iterator[list[int]]:
+    def litert_batches(self, raw: Sequence[bytes]) -> Iterator[list[int]]:
+        # Only a chunk has a cache, and the workers wait for each other at the end of a batch.
+        return self.serving_batches(raw, scale=16)
+
+    def serving_batches(self, raw: Sequence[bytes], scale: int = 1) -> Iterator[list[int]]:
         """Longest first, so that a batch has little padding and finishes together."""
         order = sorted(range(len(raw)), key=lambda index: -len(raw[index]))
         while order:
             by_size = SOURCE_BYTES_A_BATCH // (len(raw[order[0]]) + 1)
-            count = max(min(HYPOTHESES_A_BATCH, by_size) // self.decoding.beam_size, 1)
+            count = max(scale * min(HYPOTHESES_A_BATCH, by_size) // self.decoding.beam_size, 1)
             yield order[:count]
             order = order[count:]
 

@@ -135,10 +135,11 @@ def test_many_sentences_go_through_wide_signatures_on_several_workers(
 ):
     """Some outgrow each wide length together, some alone, and some never fit one."""
     monkeypatch.setattr(search_litert, "SHORT_LENGTHS", (8, 16))
-    monkeypatch.setattr(search_litert, "WIDE_LENGTHS", (8, 16))
+    monkeypatch.setattr(search_litert, "WIDE_ROOMS", {8: (4, 8), 16: (8, 12, 16)})
     monkeypatch.setattr("keras_transformers.runtimes.litert_workers.usable_cores", lambda: 2)
     translator.export(tmp_path / "a.tflite", device="cpu")
-    assert "beam_step_wide_8" in Interpreter(str(tmp_path / "a.tflite")).get_signature_list()
+    names = Interpreter(str(tmp_path / "a.tflite")).get_signature_list()
+    assert {"beam_step_wide_8", "beam_step_wide_16_12"} <= {*names}
     random, words = np.random.default_rng(0), ["one", "two", "three", "four", "five"]
     sentences = [" ".join(random.choice(words, count % 19)) for count in range(61)]
     loaded = kt.load(tmp_path / "a.tflite")
