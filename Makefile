@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
 OLDEST := .venv-oldest/bin
+PLAIN := .venv-plain/bin
 SERVING := .venv-serving
 VULKAN := .venv-vulkan
 ON_VULKAN = VK_ICD_FILENAMES=$$(echo $(CURDIR)/$(VULKAN)/share/vulkan/icd.d/lvp_icd.*.json) \
@@ -9,7 +10,7 @@ ON_VULKAN = VK_ICD_FILENAMES=$$(echo $(CURDIR)/$(VULKAN)/share/vulkan/icd.d/lvp_
 # On JAX, nearly all the time goes into compiling ops that run once.
 ON_JAX := KERAS_BACKEND=jax JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest --quiet --numprocesses 2
 
-.PHONY: demo test lint test-gpu test-oldest test-full parity bench bench-quality
+.PHONY: demo test lint test-gpu test-oldest test-full parity bench bench-quality bench-gpu
 
 # Each environment is made on first use, and again when the list of what it holds changes.
 .venv/demo.installed .venv/test.installed: .venv/%.installed: setup.cfg
@@ -20,6 +21,12 @@ ON_JAX := KERAS_BACKEND=jax JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest --qui
 .venv-peers/installed: tools/requirements.txt
 	$(PYTHON) -m venv .venv-peers
 	$(PEERS)/python -m pip install --quiet --requirement $<
+	touch $@
+
+# What a user installs. Keras imports JAX, pandas and more if it finds them, which slows each start.
+.venv-plain/installed: setup.cfg
+	$(PYTHON) -m venv .venv-plain
+	$(PLAIN)/python -m pip install --quiet --editable .
 	touch $@
 
 # The oldest Keras that the package allows, which is the newest that KerasCV and keras-hub take.
@@ -66,8 +73,13 @@ test-full: test test-oldest $(VULKAN)/installed $(SERVING)/installed
 parity: .venv/test.installed .venv-peers/installed
 	PEERS_PYTHON=$(PEERS)/python $(BIN)/pytest --quiet --capture=no tools/parity
 
-bench: .venv/test.installed .venv-peers/installed .venv-oldest/installed
-	$(BIN)/python tools/bench/run.py --peers-python $(PEERS)/python --oldest-python $(OLDEST)/python $(BENCH)
+bench: .venv/test.installed .venv-plain/installed .venv-peers/installed .venv-oldest/installed
+	$(BIN)/python tools/bench/run.py --our-python $(PLAIN)/python --peers-python $(PEERS)/python \
+		--oldest-python $(OLDEST)/python $(BENCH)
 
 bench-quality: .venv/test.installed .venv-peers/installed
 	$(BIN)/python tools/bench/quality.py --peers-python $(PEERS)/python $(BENCH)
+
+# In an environment of your own, since JAX and PyTorch must suit the machine's CUDA.
+bench-gpu:
+	$(PYTHON) tools/bench/gpu.py $(BENCH)

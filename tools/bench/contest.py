@@ -19,6 +19,9 @@ import numpy as np
 SHARED_DATA = Path(__file__).parents[3] / "shared" / "data"
 VIT, DETR, T5 = "google/vit-base-patch16-224", "facebook/detr-resnet-50", "google-t5/t5-small"
 SCENE_CLASSES = 19
+# Without instructions for bfloat16, nobody would choose it, and its rows are left out.
+FLOATS = ["float32", *["bfloat16"] * ("_bf16" in Path("/proc/cpuinfo").read_text())]
+FASTEST_FLOAT = FLOATS[-1]
 # A call that takes longer is not repeated in a turn, and needs no warm cache.
 LONG_CALL_MS = 700
 

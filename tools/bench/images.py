@@ -3,13 +3,13 @@
 import dataclasses
 import json
 
+from contest import FASTEST_FLOAT
 from photographs import Coco, ImageNet
-from racing import OURS, Track
+from racing import OUR_FLOATS, OUR_STEP, OURS, PEER_STEP, PYTORCH, Track
 
-ENGINES = ["ONNX Runtime int8", "OpenVINO bfloat16", "OpenVINO int8"]
-OUR_FLOATS = ["Keras model float32", "SavedModel float32", "SavedModel bfloat16"]
+ENGINES = ["ONNX Runtime int8", f"OpenVINO {FASTEST_FLOAT}", "OpenVINO int8"]
 MERGED, CALIBRATED = ".tflite int8, merged", ".tflite int8, calibrated"
-COMPILED = "SavedModel bfloat16, XLA"
+COMPILED = f"SavedModel {FASTEST_FLOAT}, XLA"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,8 +74,7 @@ def write_inputs(track: Track) -> Coco | ImageNet:
 
 def run(track: Track, peaks: dict[str, float]) -> None:
     family, photographs = FAMILIES[track.folder.name], write_inputs(track)
-    usual, halved = "PyTorch float32", "PyTorch bfloat16"
-    names = [usual, halved, *ENGINES, *OUR_FLOATS, *family.more_contestants]
+    usual, names = PYTORCH[0], [*PYTORCH, *ENGINES, *OUR_FLOATS, *family.more_contestants]
     answers = {
         name: track.answers(name) for name in sorted(names, key=lambda x: x.startswith(OURS))
     }
@@ -95,16 +94,14 @@ def run(track: Track, peaks: dict[str, float]) -> None:
     peers = [x for x in names if not x.startswith(OURS) and scores.get(x, 1) >= least]
     for ours, target in family.targets.items():
         table.show_target(ours, peers, target, [("files", 1), *networks])
-    for ours in OUR_FLOATS:
-        peer, target = (usual, 1.7) if "float32" in ours else (halved, 1.0)
-        table.show_target(ours, [peer], target, [("files", 1), *networks])
+    table.show_float_targets([("files", 1), *networks])
 
 
 def run_training(track: Track) -> None:
-    family, peer = FAMILIES[track.folder.name], "PyTorch bfloat16 autocast"
+    family = FAMILIES[track.folder.name]
     write_inputs(track)
     cases = [("train", family.training_batch)]
-    fit = ["fit bfloat16"] if track.folder.name == "vit" else []
-    table = track.race([peer, "train bfloat16", *fit], cases)
+    fit = [f"fit {FASTEST_FLOAT}"] if track.folder.name == "vit" else []
+    table = track.race([PEER_STEP, OUR_STEP, *fit], cases)
     table.show(f"A step of {family.title}, ms")
-    table.show_target("train bfloat16", [peer], family.training_target, cases)
+    table.show_target(OUR_STEP, [PEER_STEP], family.training_target, cases)

@@ -169,7 +169,7 @@ FAMILIES = {
 if __name__ == "__main__":
     torch.manual_seed(0)
     family = FAMILIES[ENTRY.family]()
-    if "autocast" in ENTRY.name:
+    if "step" in ENTRY.name:
         serve({"train": functools.cache(lambda batch: family.training_step(PATHS[:batch]))})
     else:
         serve(inference(family))

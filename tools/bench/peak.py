@@ -7,6 +7,7 @@ import numpy as np
 import onnx.parser
 import onnxruntime
 import torch
+from contest import FLOATS
 
 SIDE = 2048
 
@@ -28,7 +29,7 @@ def float_product(dtype: torch.dtype):
 
 
 if __name__ == "__main__":
-    products = {name: float_product(getattr(torch, name)) for name in ("float32", "bfloat16")}
+    products = {name: float_product(getattr(torch, name)) for name in FLOATS}
     products["int8"] = int8_product()
     seconds = {name: min(timeit.repeat(x, number=1, repeat=30)) for name, x in products.items()}
     print(json.dumps({name: 2 * SIDE**3 / each for name, each in seconds.items()}))

@@ -2,8 +2,9 @@
 
     python quality_peers.py DATA_SET --minutes M [--steps N]
 
-All are in bfloat16 with AdamW, 10% warm-up and linear decay; images are flipped. The schedule has
-as many steps as the model's measured pace fits into the minutes. It prints them, and the score.
+All are in the processor's fastest float, with AdamW, 10% warm-up and linear decay; images are
+flipped. The schedule has as many steps as the model's measured pace fits into the minutes. It
+prints them, and the score.
 """
 
 import argparse

@@ -10,8 +10,13 @@ import time
 from pathlib import Path
 from typing import Any
 
+from contest import FASTEST_FLOAT, FLOATS
+
 HERE = Path(__file__).parent
 OURS = ("Keras model", "SavedModel", ".tflite", "train", "fit")
+PYTORCH = [f"PyTorch {name}" for name in FLOATS]
+OUR_FLOATS = ["Keras model float32", *(f"SavedModel {name}" for name in FLOATS)]
+PEER_STEP, OUR_STEP = f"PyTorch {FASTEST_FLOAT} step", f"train {FASTEST_FLOAT}"
 Case = tuple[str, int]
 """A kind of work, and a batch size."""
 
@@ -72,7 +77,8 @@ class Table:
             return ""
         low, median, high = statistics.quantiles(values * 2, n=4, method="inclusive")
         ratio = self.median(next(iter(self.times)), column) / median
-        return f"{median:.0f} ± {(high - low) / 2:.0f}, {ratio:.2f}x"
+        digits = int(median < 20)
+        return f"{median:.{digits}f} ± {(high - low) / 2:.{digits}f}, {ratio:.2f}x"
 
     def show_target(self, ours: str, peers: list[str], target: float, cases: list[Case]) -> None:
         """In each case, the fastest of `peers` is the bar."""
@@ -83,6 +89,13 @@ class Table:
             ratio = times[fastest] / self.median(ours, column)
             verdicts.append(f"{ratio:.2f}x {fastest} ({'met' if ratio >= target else 'MISSED'})")
         print(f"\n{ours}, against a target of {target}x: {'; '.join(verdicts)}.", flush=True)
+
+    def show_float_targets(self, cases: list[Case]) -> None:
+        """Each of ours against PyTorch in the same precision."""
+        for ours in OUR_FLOATS:
+            precision = ours.split()[-1]
+            target = 1.7 if precision == "float32" else 1.0
+            self.show_target(ours, [f"PyTorch {precision}"], target, cases)
 
 
 @dataclasses.dataclass

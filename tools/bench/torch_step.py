@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import torch
+from contest import FLOATS
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -13,8 +14,10 @@ def autocast_step(
     loss_of_batch: Callable[[], torch.Tensor],
     clip_norm: float | None = None,
 ) -> Callable[[], None]:
+    device = next(model.parameters()).device.type
+
     def step() -> None:
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast(device, torch.bfloat16, device == "cuda" or "bfloat16" in FLOATS):
             loss = loss_of_batch()
         loss.backward()
         if clip_norm:

@@ -7,12 +7,11 @@ import statistics
 
 import sacrebleu
 from contest import SHARED_DATA
-from racing import Track
+from racing import OUR_FLOATS, OUR_STEP, PEER_STEP, PYTORCH, Track
 
 NEWS = SHARED_DATA / "wmt-newstest" / "en-de" / "newstest2014"
-USUAL, HALVED = "PyTorch float32", "PyTorch bfloat16"
+USUAL = PYTORCH[0]
 FASTEST = ["CTranslate2 int8, 1 thread", "CTranslate2 int8, 2 workers"]
-OUR_FLOATS = ["Keras model float32", "SavedModel float32", "SavedModel bfloat16"]
 # Each group's range of words a sentence, and its number of sentences.
 GROUPS = {"short": (1, 10, 4), "middling": (15, 22, 4), "long": (35, 50, 2), "any": (1, 40, 32)}
 CASES = [("short", 1), ("middling", 1), ("long", 1), ("any", 32)]
@@ -32,7 +31,7 @@ def write_inputs(track: Track) -> None:
 
 def run(track: Track, peaks: dict[str, float]) -> None:
     write_inputs(track)
-    names = [USUAL, HALVED, *FASTEST, *OUR_FLOATS, ".tflite int8"]
+    names = [*PYTORCH, *FASTEST, *OUR_FLOATS, ".tflite int8"]
     answers = {name: track.answers(name) for name in names}
     if not track.rounds:
         return
@@ -45,9 +44,7 @@ def run(track: Track, peaks: dict[str, float]) -> None:
     }
     table.show("t5-small, ms")
     table.show_target(".tflite int8", FASTEST, 2.0, CASES[:3])
-    for ours in OUR_FLOATS:
-        peer, target = (USUAL, 1.7) if "float32" in ours else (HALVED, 1.0)
-        table.show_target(ours, [peer], target, CASES)
+    table.show_float_targets(CASES)
 
     whole = [("file", len(lines("en")))]
     once = Track(track.script, track.folder, track.pythons, rounds=1)
@@ -62,7 +59,7 @@ def run(track: Track, peaks: dict[str, float]) -> None:
 
 def run_training(track: Track) -> None:
     write_inputs(track)
-    peer, cases = "PyTorch bfloat16 autocast", [("train", 64)]
-    table = track.race([peer, "train bfloat16"], cases)
+    cases = [("train", 64)]
+    table = track.race([PEER_STEP, OUR_STEP], cases)
     table.show("A step of the base Transformer, ms")
-    table.show_target("train bfloat16", [peer], 1.0, cases)
+    table.show_target(OUR_STEP, [PEER_STEP], 1.0, cases)

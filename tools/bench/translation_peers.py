@@ -56,28 +56,15 @@ def with_transformers() -> Translate:
 def training_step(batch: int) -> Callable[[], None]:
     import torch
     from torch_step import autocast_step
+    from torch_transformer import BaseTransformer
 
-    blocks, table = torch.nn.Transformer(batch_first=True), torch.nn.Embedding(37_000, 512)
-    model, ids = torch.nn.ModuleList([blocks, table]), torch.from_numpy(made_up_ids(batch)).long()
-    for module in blocks.modules():
-        # The paper drops nothing inside the attention or the feed-forward network.
-        if isinstance(module, torch.nn.MultiheadAttention):
-            module.dropout = 0.0
-        elif hasattr(module, "linear1"):
-            module.dropout.p = 0.0
-    causal = blocks.generate_square_subsequent_mask(ids.shape[1])
-
-    def loss() -> torch.Tensor:
-        logits = blocks(table(ids), table(ids), tgt_mask=causal) @ table.weight.T
-        return torch.nn.functional.cross_entropy(
-            logits.flatten(0, 1), ids.flatten(), label_smoothing=0.1
-        )
-
-    return autocast_step(model, torch.optim.AdamW(model.parameters(), 1e-5, fused=True), loss)
+    model, ids = BaseTransformer(), torch.from_numpy(made_up_ids(batch)).long()
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
+    return autocast_step(model, optimizer, lambda: model.loss(ids))
 
 
 if __name__ == "__main__":
-    if "autocast" in ENTRY.name:
+    if "step" in ENTRY.name:
         serve({"train": training_step})
     else:
         serve(works(with_transformers() if "PyTorch" in ENTRY.name else with_ctranslate2(), ENTRY))
