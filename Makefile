@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PEERS := .venv-peers/bin
 OLDEST := .venv-oldest/bin
@@ -35,10 +35,11 @@ ON_JAX := KERAS_BACKEND=jax JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest --qui
 	$(OLDEST)/python -m pip install --quiet --editable ".[test,demo,keras-cv]" keras==3.15.1 keras-hub
 	touch $@
 
-# The TensorFlow that the model server is built from, and nothing of ours.
+# The TensorFlow that the model server is built from, on the last Python it has, and nothing of ours.
 $(SERVING)/installed:
-	$(PYTHON) -m venv $(SERVING)
-	$(SERVING)/bin/python -m pip install --quiet $(addsuffix ~=2.20.0,tensorflow tensorflow-text tensorflow-serving-api)
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(SERVING) --channel conda-forge python=3.13 pip
+	$(SERVING)/bin/python -m pip install --quiet "numpy<2.6" \
+		$(addsuffix ~=2.20.0,tensorflow tensorflow-text tensorflow-serving-api)
 	touch $@
 
 # A software Vulkan driver for LiteRT's GPU accelerator. Debian 12's own is too old.
@@ -82,4 +83,4 @@ bench-quality: .venv/test.installed .venv-peers/installed
 
 # In an environment of your own, since JAX and PyTorch must suit the machine's CUDA.
 bench-gpu:
-	$(PYTHON) tools/bench/gpu.py $(BENCH)
+	python3 tools/bench/gpu.py $(BENCH)

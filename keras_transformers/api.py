@@ -35,7 +35,7 @@ HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 KINDS = "a hub id, a checkpoint folder, a run folder, an exported SavedModel or a .tflite"
 
 
-Loadable = str | os.PathLike[str] | Task | Predictor
+type Loadable = str | os.PathLike[str] | Task | Predictor
 
 
 def load(model: Loadable | Sequence[Loadable], **options: Any) -> Predictor:

@@ -2,9 +2,6 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
-
-Result = TypeVar("Result")
 
 
 class UserError(ValueError):
@@ -15,7 +12,7 @@ class FolderTakenError(UserError):
     """A run folder belongs to another run."""
 
 
-def all_or_raise(results: Iterable[Result | UserError]) -> list[Result]:
+def all_or_raise[Result](results: Iterable[Result | UserError]) -> list[Result]:
     """The results, unless one is an error: the first is raised, and the rest are not asked for."""
     collected = []
     for result in results:

@@ -43,7 +43,7 @@ class Predictor:
         """The Keras model. A `.tflite` has none."""
         return self.runtime.keras_task().model
 
-    def configured(self, **options: Any) -> "Predictor":
+    def configured(self, **options: Any) -> Predictor:
         """The same model with other options. One that is None stays as it is.
 
         Translation has `source`, `target`, `beam_size`, `n_best`, `length_penalty`,

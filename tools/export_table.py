@@ -22,7 +22,7 @@ EXPORTS = {
 }
 
 
-def on_the_gpu(task: "kt.tasks.Task", path: Path, raw: list[bytes], modes: list[bool]) -> str:
+def on_the_gpu(task: kt.tasks.Task, path: Path, raw: list[bytes], modes: list[bool]) -> str:
     """The difference from TensorFlow with and without `enforce_f32`, if the GPU takes every op."""
     import tensorflow as tf
     from litert_gpu import on_gpu

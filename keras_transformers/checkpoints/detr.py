@@ -12,10 +12,10 @@ from keras_transformers.models import DETR, DeformableDETR, ResNet
 from keras_transformers.models.detector import AS_BACKBONE, Detector
 from keras_transformers.tasks import Detection
 
-Values = dict[str, np.ndarray]
+type Values = dict[str, np.ndarray]
 
 # Our path -> their name, or the names that it has had.
-Names = dict[str, str | tuple[str, ...]]
+type Names = dict[str, str | tuple[str, ...]]
 ATTENTION_NAMES: Names = {
     "query": "q_proj",
     "key": "k_proj",

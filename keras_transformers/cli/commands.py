@@ -61,7 +61,7 @@ MergeTokens = Annotated[
 Flip = Annotated[bool | None, typer.Option("--flip", help="Segment the mirror image too.")]
 
 
-def _load(model: str, ensemble: list[str] | None, **options: Any) -> "kt.Predictor":
+def _load(model: str, ensemble: list[str] | None, **options: Any) -> kt.Predictor:
     if options.get("scales") is not None:
         options["scales"] = options["scales"].split(",")
     # All that loading makes lasts as long as the command, so none of it is searched for garbage.

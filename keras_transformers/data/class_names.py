@@ -5,13 +5,12 @@ import functools
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 from keras_transformers.data.folders import composed, is_visible
 from keras_transformers.errors import UserError, listing
 from keras_transformers.storage import read_json, user_path
 
-LabelMap: TypeAlias = str | Path | Mapping[str, str | int]
+type LabelMap = str | Path | Mapping[str, str | int]
 """Data class name -> the model's label or class id; or a JSON file that holds such an object."""
 
 # What transformers calls classes that were given no names.

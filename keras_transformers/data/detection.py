@@ -9,7 +9,7 @@ from keras_transformers.data.decoding import decode_or_name
 from keras_transformers.data.plans import PlannedBatches, by_example
 from keras_transformers.data.preprocessing import ImageScaling
 
-Targets = dict[str, tf.Tensor]
+type Targets = dict[str, tf.Tensor]
 
 
 def evaluation_batches(

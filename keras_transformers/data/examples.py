@@ -6,7 +6,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
@@ -39,16 +39,13 @@ class StoredImage:
             return self.path.read_bytes()
 
 
-Image = TypeVar("Image", bound=StoredImage)
-
-
 class PackedClasses(Record):
     class_names: list[str]
     class_ids: list[int] | None
 
 
 @dataclasses.dataclass(frozen=True)
-class ImageExamples(abc.ABC, Generic[Image]):
+class ImageExamples[Image: StoredImage](abc.ABC):
     """One split. Targets index `class_names`, and `class_ids` are the data set's own numbers.
 
     Packed images, which were checked then, have `is_checked`.
@@ -159,7 +156,7 @@ def packed_images(
         yield os.fsdecode(records.first_bytes(features, NAME_KEY)), record.at(IMAGE_KEY), features
 
 
-def _decodable(image: Image) -> Image:
+def _decodable[Image: StoredImage](image: Image) -> Image:
     try:
         decode_image(tf.constant(image.read_bytes()))
     except tf.errors.InvalidArgumentError:

@@ -4,7 +4,6 @@ import dataclasses
 import os
 import struct
 from pathlib import Path
-from typing import TypeAlias
 
 import tensorflow as tf
 from PIL import Image
@@ -15,7 +14,7 @@ from keras_transformers.data.records import RecordBytes
 from keras_transformers.errors import UserError
 from keras_transformers.limits import LONGEST_SIDE, MOST_PIXELS
 
-File: TypeAlias = Path | RecordBytes
+type File = Path | RecordBytes
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
 ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")
@@ -79,6 +78,6 @@ def _orientation(block: bytes | None) -> int:
     try:
         exif.load(block or b"")
         value = exif.get(ORIENTATION_TAG)
-    except (SyntaxError, TypeError, ValueError, struct.error):
+    except SyntaxError, TypeError, ValueError, struct.error:
         return UPRIGHT
     return int(value) if value and value in range(9) else UPRIGHT

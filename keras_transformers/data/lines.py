@@ -6,12 +6,12 @@ import io
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO
 
 from keras_transformers.errors import UserError
 from keras_transformers.limits import LONGEST_LINE
 
-Faults: TypeAlias = dict[int, str]
+type Faults = dict[int, str]
 """What is wrong with a corpus's pairs, by row."""
 
 

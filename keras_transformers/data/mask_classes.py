@@ -50,7 +50,7 @@ class MaskClasses:
     rest: int | None = None
     ids: Sequence[int] | None = None
 
-    def fitted(self, first_seen: Mapping[int, object], ignore: int | None) -> "MaskClasses":
+    def fitted(self, first_seen: Mapping[int, object], ignore: int | None) -> MaskClasses:
         """The classes that count, with every value that was seen in some mask accounted for."""
         names, void = dict(self.names), set(self.void)
         if list(names) == [0, 1] and 255 in first_seen and set(first_seen) <= {0, 255}:

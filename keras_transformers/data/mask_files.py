@@ -1,7 +1,6 @@
 """Reads a mask file as the data set's own values, lined up with its image."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -9,7 +8,7 @@ from PIL import Image, ImageOps
 from keras_transformers.data.image_headers import File, Header
 from keras_transformers.errors import UserError, listing
 
-Colours: TypeAlias = Mapping[tuple[int, ...], int]
+type Colours = Mapping[tuple[int, ...], int]
 """(red, green, blue) -> the value that the colour stands for."""
 
 LARGEST_VALUE = 2**16 - 1

@@ -33,7 +33,7 @@ IMAGE_FOLDER = re.compile("image|img|photo|frame|rgb")
 MASK_ENDING = re.compile(r"[_.-](mask|label|seg|segmentation|gt)s?$", re.IGNORECASE)
 IMAGE_ENDING = re.compile(r"[_.-](image|img|sat|rgb)$", re.IGNORECASE)
 
-Named = dict[str, list[Path]]
+type Named = dict[str, list[Path]]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -45,7 +45,7 @@ class _Manifest(Record):
     """Empty until every shard is written."""
 
 
-Unpacker = Callable[[Path, dict[str, Any], list[Path]], Examples]
+type Unpacker = Callable[[Path, dict[str, Any], list[Path]], Examples]
 """(the folder, a split's header, its shards) -> its examples."""
 
 

@@ -8,7 +8,7 @@ import random
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
@@ -23,7 +23,7 @@ from keras_transformers.data.tables import Table, columns_by_name
 from keras_transformers.errors import UserError, listing
 from keras_transformers.schema import Record
 
-Languages: TypeAlias = tuple[str | None, str | None]
+type Languages = tuple[str | None, str | None]
 """The source and the target."""
 
 SIDES = ("source", "target")

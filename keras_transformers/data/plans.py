@@ -7,7 +7,7 @@ own rows of a batch that is the same however many workers there are.
 import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +15,7 @@ import tensorflow as tf
 from keras_transformers.data.examples import ImageExamples
 from keras_transformers.data.tuning import untuned
 
-Loader: TypeAlias = Callable[[tf.data.Dataset], tf.data.Dataset]
+type Loader = Callable[[tf.data.Dataset], tf.data.Dataset]
 """Pairs of a table, (rows, columns), and a count -> batches of each one's first `count` rows."""
 
 # Python plans a pass at a time, and is then out of the pipeline's way.
@@ -77,7 +77,7 @@ class PlannedBatches:
             batches = batches.map(lambda *batch: with_row_count(batch, rows))
         return batches
 
-    def mapped(self, function: Callable[..., Any]) -> "PlannedBatches":
+    def mapped(self, function: Callable[..., Any]) -> PlannedBatches:
         return dataclasses.replace(self, load=lambda tables: self.load(tables).map(function))
 
     def _drawn(self, number: int) -> np.ndarray:

@@ -7,13 +7,9 @@ import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from keras_transformers.errors import UserError
 from keras_transformers.quiet import log
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MOST_NAMED, MOST_NAMED_IF_HARMLESS = 100, 3
 ITEMS_A_JOB = 32
@@ -51,7 +47,7 @@ class Problems:
         except UserError as error:
             self.note(kind, error)
 
-    def each(
+    def each[Item, Result](
         self, kind: Kind, function: Callable[[Item], Result], items: Sequence[Item]
     ) -> list[Result]:
         """The results of the calls that raise no `UserError`. Threads overlap their reading."""

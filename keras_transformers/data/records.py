@@ -10,7 +10,7 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -20,7 +20,7 @@ from keras_transformers.data.graph_errors import cause_of
 from keras_transformers.errors import UserError
 from keras_transformers.storage import reading
 
-Features: TypeAlias = Mapping[str, tf.train.Feature]
+type Features = Mapping[str, tf.train.Feature]
 
 # A pass visits the blocks in a random order, and mixes the records of this many at a time.
 BLOCK_BYTES, BLOCKS_MIXED, BLOCKS_KEPT = 2**21, 96, 128
@@ -37,7 +37,7 @@ class Block:
     file: Path
     start: int
     size: int
-    content: Callable[["Block"], bytes]
+    content: Callable[[Block], bytes]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class RecordBytes:
     def __str__(self) -> str:
         return f"{self.block.shard}, record {self.index},"
 
-    def at(self, key: str) -> "RecordBytes":
+    def at(self, key: str) -> RecordBytes:
         return RecordBytes(self.block, self.index, self.start, self.size, key)
 
     def read_bytes(self) -> bytes:

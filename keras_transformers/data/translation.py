@@ -104,8 +104,11 @@ def _encoded(pairs: ParallelText, encoding: TextEncoding) -> TokenFile:
     limit, special = encoding.max_length, encoding.vocabulary.special
 
     def encode(*sides: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        pieces = map(encoding.vocabulary.encode_many, sides, (False, True))
-        ids, lengths = zip(*map(encoding.framed, pieces, (False, True)), strict=True)
+        framed = [
+            encoding.framed(encoding.vocabulary.encode_many(side, is_target), is_target)
+            for side, is_target in zip(sides, (False, True), strict=True)
+        ]
+        ids, lengths = zip(*framed, strict=True)
         room = tf.maximum(*(tf.shape(side)[1] for side in ids))
         padded = [
             tf.pad(side, [[0, 0], [0, room - tf.shape(side)[1]]], constant_values=special.pad)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -50,7 +50,7 @@ class Range:
         return self._total / max(self._count, 1)
 
 
-Ranges: TypeAlias = dict[int, dict[int, Range]]
+type Ranges = dict[int, dict[int, Range]]
 """By the index of the subgraph, and of the tensor."""
 
 

@@ -66,5 +66,5 @@ def _config(model: keras.Model) -> dict[str, Any] | None:
     """The architecture as JSON. A model that cannot give it can still be served."""
     try:
         return json.loads(json.dumps(model_config(model)))
-    except (NotImplementedError, TypeError, ValueError):
+    except NotImplementedError, TypeError, ValueError:
         return None

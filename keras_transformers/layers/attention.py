@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 from keras import ops
@@ -21,7 +21,7 @@ from keras_transformers.layers.cache import write
 from keras_transformers.layers.dot_product import scaled_dot_product_attention
 from keras_transformers.layers.rows import by_rows, swap_tokens_and_heads
 
-KeyValueCache: TypeAlias = tuple[Tensor, Tensor]
+type KeyValueCache = tuple[Tensor, Tensor]
 """Projected keys and values, each (batch, heads, length, head_dim)."""
 
 

@@ -1,19 +1,18 @@
 """What all layers share: registration, a config read from the constructor, small helpers."""
 
 import contextlib
-import contextvars
 import functools
 import inspect
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import keras
 from keras import ops
 
 from keras_transformers.versions import FORMAT_VERSIONS, check_version
 
-Tensor: TypeAlias = Any
-Shape: TypeAlias = tuple[Any, ...]
+type Tensor = Any
+type Shape = tuple[Any, ...]
 
 register = keras.saving.register_keras_serializable(package="keras_transformers")
 
@@ -51,15 +50,6 @@ def constructor_arguments(cls: type) -> list[str]:
             if inspect.Parameter.VAR_KEYWORD not in kinds.values():
                 break
     return [name for name in dict.fromkeys(names) if name not in ("self", "name", "dtype")]
-
-
-@contextlib.contextmanager
-def holding(variable: contextvars.ContextVar, value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
 
 
 def all_layers(model: keras.layers.Layer) -> list[keras.layers.Layer]:

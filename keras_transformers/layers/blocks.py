@@ -1,6 +1,6 @@
 """The encoder block and the decoder block: section 3.1 of "Attention Is All You Need"."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 
@@ -21,7 +21,7 @@ from keras_transformers.layers.feed_forward import FeedForward
 from keras_transformers.layers.normalization import NORMS
 from keras_transformers.layers.residual import Residual
 
-DecoderCache: TypeAlias = tuple[KeyValueCache, KeyValueCache | None, Tensor | None]
+type DecoderCache = tuple[KeyValueCache, KeyValueCache | None, Tensor | None]
 """A decoder block's self-attention cache, its projected memory and the memory's padding mask."""
 
 

@@ -4,14 +4,13 @@ import contextlib
 import contextvars
 import math
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
 
 import keras
 from keras import ops
 
-from keras_transformers.layers.base import Tensor, holding
+from keras_transformers.layers.base import Tensor
 
-Writer: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]
+type Writer = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def select(cached: Tensor, new: Tensor, index: Tensor) -> Tensor:
@@ -56,5 +55,5 @@ def write(cached: Tensor, new: Tensor, index: Tensor) -> Tensor:
 @contextlib.contextmanager
 def written_by(writer: Writer) -> Iterator[None]:
     """While it lasts, caches are written by `writer`. The caller keeps within their length."""
-    with holding(_WRITER, writer):
+    with _WRITER.set(writer):
         yield

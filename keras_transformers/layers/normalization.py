@@ -7,7 +7,7 @@ from typing import Any
 
 from keras import ops
 
-from keras_transformers.layers.base import Configured, Shape, Tensor, holding, register
+from keras_transformers.layers.base import Configured, Shape, Tensor, register
 
 _SHRINKS = contextvars.ContextVar("shrinks", default=False)
 
@@ -15,7 +15,7 @@ _SHRINKS = contextvars.ContextVar("shrinks", default=False)
 @contextlib.contextmanager
 def squares_kept_small() -> Iterator[None]:
     """While it lasts, norms divide by the largest value first: 256 squared overflows float16."""
-    with holding(_SHRINKS, True):
+    with _SHRINKS.set(True):
         yield
 
 

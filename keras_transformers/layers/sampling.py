@@ -7,13 +7,12 @@ in its place.
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
 
 from keras import ops
 
-from keras_transformers.layers.base import Tensor, holding
+from keras_transformers.layers.base import Tensor
 
-Sampler: TypeAlias = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
+type Sampler = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
 
 
 def by_point(by_level: Tensor, points: int) -> Tensor:
@@ -95,5 +94,5 @@ def sample(values: Tensor, level_shapes: Tensor, x: Tensor, y: Tensor, weights: 
 
 @contextlib.contextmanager
 def sampled_by(sampler: Sampler) -> Iterator[None]:
-    with holding(_SAMPLER, sampler):
+    with _SAMPLER.set(sampler):
         yield

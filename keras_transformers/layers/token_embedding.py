@@ -10,8 +10,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_transformers.layers.base import Configured, Shape, Tensor, holding, register
-from keras_transformers.layers.rows import by_rows
+from keras_transformers.layers.base import Configured, Shape, Tensor, register
+from keras_transformers.layers.rows import by_rows, times_transposed
 
 _STORED_AS: contextvars.ContextVar[str | None] = contextvars.ContextVar("stored_as", default=None)
 SCALE_LEVELS = 2**14
@@ -30,7 +30,7 @@ def tables_stored_once(precision: str) -> Iterator[None]:
     So the table is stored with columns of one size that are mixed with their neighbours, and the
     output is changed to match.
     """
-    with holding(_STORED_AS, precision):
+    with _STORED_AS.set(precision):
         yield
 
 
@@ -75,11 +75,11 @@ class TokenEmbedding(Configured):
         table = self.table
         if _STORED_AS.get() == "int8":
             table, tokens = ops.multiply(*self._rounded()), _mixed(tokens * self._column_sizes())
-        columns = ops.transpose(ops.cast(table, self.compute_dtype))
+        table = ops.cast(table, self.compute_dtype)
         if _STORED_AS.get():
             # This changes no value, and keeps the norm before it from being folded into a copy.
             tokens = ops.maximum(tokens, -1e30)
-        return by_rows(lambda rows: ops.matmul(rows, columns), tokens)
+        return by_rows(lambda rows: times_transposed(rows, table), tokens)
 
     def _look_up(self, ids: Tensor) -> Tensor:
         if _STORED_AS.get() != "int8":

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from keras import ops
 
-from keras_transformers.layers.base import Tensor, gather_rows, holding
+from keras_transformers.layers.base import Tensor, gather_rows
 
 # Merging before every block, as the paper does, costs a CPU more than it saves.
 ROUNDS = 3
@@ -17,7 +17,7 @@ share_to_merge = _SHARE.get
 @contextlib.contextmanager
 def tokens_merged(share: float) -> Iterator[None]:
     """While it lasts, a `ViT` that is not training merges this share of its tokens away."""
-    with holding(_SHARE, share):
+    with _SHARE.set(share):
         yield
 
 

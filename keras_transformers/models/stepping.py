@@ -6,7 +6,7 @@ beams are reordered the cache is not: a mask shows each beam the slots of its ow
 """
 
 import dataclasses
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import keras
 from keras import ops
@@ -14,7 +14,7 @@ from keras import ops
 from keras_transformers.layers import cache
 from keras_transformers.layers.base import Tensor
 
-State: TypeAlias = dict[str, Tensor]
+type State = dict[str, Tensor]
 
 
 @dataclasses.dataclass(frozen=True)

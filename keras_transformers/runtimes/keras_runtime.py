@@ -63,6 +63,6 @@ class KerasRuntime:
     def keras_task(self) -> Task:
         return self.task
 
-    def configured(self, **options: Any) -> "KerasRuntime":
+    def configured(self, **options: Any) -> KerasRuntime:
         task = self.task.configured(**options)
         return self if task.describe() == self.task.describe() else KerasRuntime(task)

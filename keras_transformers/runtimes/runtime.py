@@ -30,7 +30,7 @@ class Runtime(Protocol):
     def keras_task(self) -> Task:
         """The task with its Keras model, to train or export."""
 
-    def configured(self, **options: Any) -> "Runtime":
+    def configured(self, **options: Any) -> Runtime:
         """A runtime for `task.configured(**options)`."""
 
 

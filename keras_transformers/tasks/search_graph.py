@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from keras_transformers.layers import cache
-from keras_transformers.layers.rows import heads_gathered
+from keras_transformers.layers.rows import few_rows
 from keras_transformers.models.beam_search import BeamSearch, results
 from keras_transformers.tasks.task import Tensors
 
@@ -45,7 +45,7 @@ def search_in_graph(search: BeamSearch, source_ids: tf.Tensor, n_best: int) -> T
     state = search.encode(source_ids) | search.empty_state(batch, 0) | {"rows": tf.range(batch)}
     state = _only(state, tf.reduce_any(source_ids != search.pad_id, axis=1))
     shapes = {name: _of_any_length(tensor.shape) for name, tensor in state.items()}
-    with cache.written_by(cache.scatter), heads_gathered():
+    with cache.written_by(cache.scatter), few_rows():
         nothing = results(search.empty_state(batch, room), n_best)
         _, found = tf.while_loop(
             lambda state, _: tf.size(state["rows"]) > 0,

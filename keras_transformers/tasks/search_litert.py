@@ -41,6 +41,7 @@ def signatures(search: BeamSearch, batch_size: int, device: str | None) -> dict[
     # LiteRT compiles every signature of a file, and only a CPU runs the search's own ops.
     with_search = device in (None, "cpu")
     lengths = _suffixes(search.max_length) if with_search else {search.max_length: ""}
+    shapes: dict[str, tuple[int, int, tuple[int, ...]]]
     shapes = {suffix: (batch_size, length, (length,)) for length, suffix in lengths.items()}
     if device == "cpu" and batch_size == 1:
         shapes |= {f"_wide_{n}": (WIDE_BATCH, n, x) for n, x in WIDE_ROOMS.items() if n in lengths}

@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras_transformers.data.windows import Windows, padded_to
 from keras_transformers.layers.upsampling import interpolate
 
-Network = Callable[[tf.Tensor], tf.Tensor]
+type Network = Callable[[tf.Tensor], tf.Tensor]
 """Images (batch, height, width, 3) -> logits (batch, height, width, classes)."""
 
 # How many scores are held at once at an image's own size: 16 MB.

@@ -4,7 +4,7 @@ import abc
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import keras
 import numpy as np
@@ -18,8 +18,8 @@ from keras_transformers.data.plans import PlannedBatches
 from keras_transformers.errors import UserError, listing
 from keras_transformers.schema import Settings
 
-Tensors: TypeAlias = dict[str, tf.Tensor]
-Arrays: TypeAlias = dict[str, np.ndarray]
+type Tensors = dict[str, tf.Tensor]
+type Arrays = dict[str, np.ndarray]
 
 LITERT_SIGNATURE = "serving_default"
 
@@ -49,7 +49,7 @@ class Signature(Protocol):
         """Runs once, and replaces each input with the output of the same name."""
 
 
-Signatures: TypeAlias = Mapping[str, Signature]
+type Signatures = Mapping[str, Signature]
 
 
 class Chunk(NamedTuple):
@@ -116,7 +116,7 @@ class Task(abc.ABC):
             raise UserError(f"{self.kind.capitalize()} has no option {listing(list(options))}.")
         return self
 
-    def with_ensemble(self, others: Mapping[str, "Task"]) -> Self:
+    def with_ensemble(self, others: Mapping[str, Task]) -> Self:
         """A task whose model pools this one and `others`, which are keyed by name."""
         raise UserError(f"{self.kind.capitalize()} has no ensembles.")
 
@@ -299,7 +299,7 @@ class Task(abc.ABC):
     @classmethod
     def on_backbone(
         cls,
-        backbone: "Task | None",
+        backbone: Task | None,
         preset: str,
         options: dict[str, Any],
         examples: Any,

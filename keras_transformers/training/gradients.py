@@ -57,7 +57,7 @@ class Gradients:
                 return
             except UserError:
                 raise
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 # A user's layer may hold float32 constants.
                 log.info("The model does not compute in bfloat16; trying float32.")
         if recipe.training.precision == "auto":

@@ -1,14 +1,13 @@
 """The record of the examples that a run held out, and finding them again."""
 
 import hashlib
-from typing import TypeAlias
 
 from keras_transformers.data.data_set import DataSet, Examples
 from keras_transformers.data.graph_errors import file_errors_explained
 from keras_transformers.data.splits import TRAIN
 from keras_transformers.data.tuning import untuned
 
-HeldOut: TypeAlias = dict[str, str]
+type HeldOut = dict[str, str]
 """Each example's name and a digest of its content: names such as `cat/1.jpg` recur everywhere."""
 
 

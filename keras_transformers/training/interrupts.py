@@ -26,7 +26,7 @@ class Interrupts:
         self.received = 0
         self._handlers: dict[signal.Signals, Any] = {}
 
-    def __enter__(self) -> "Interrupts":
+    def __enter__(self) -> Interrupts:
         if threading.current_thread() is threading.main_thread():
             own = {number: signal.getsignal(number) for number in SIGNALS}
             self._handlers = {n: x for n, x in own.items() if x not in (signal.SIG_IGN, None)}

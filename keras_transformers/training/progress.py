@@ -37,7 +37,7 @@ class ProgressBar(keras.callbacks.Callback):
         self._row = self._bar.add_task("first step", total=1.0)
         self._next_line = 0.0
 
-    def __enter__(self) -> "ProgressBar":
+    def __enter__(self) -> ProgressBar:
         self._bar.start()
         return self
 
@@ -73,7 +73,7 @@ class Curves(keras.callbacks.Callback):
         with self._writing():
             self._writer = tf.summary.create_file_writer(str(folder))
 
-    def __enter__(self) -> "Curves":
+    def __enter__(self) -> Curves:
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -12,7 +12,7 @@ from keras_transformers.tasks.task import Task, Tensors
 from keras_transformers.training.parts import filled, part_of
 from keras_transformers.training.workers import Workers
 
-ByClass = dict[str, dict[str, float]]
+type ByClass = dict[str, dict[str, float]]
 """A score's name -> each class's label -> its score."""
 
 

@@ -135,7 +135,7 @@ def test_a_bfloat16_saved_model_stores_its_kernels_so_and_leaves_the_source_alon
     predictor.export(tmp_path / "served", precision="bfloat16")
     stored = tf.saved_model.load(str(tmp_path / "served/1")).weights
     assert [x.dtype.name for x in stored] == ["bfloat16"] * 2 + ["float32"] * 4 + ["bfloat16"] * 2
-    assert all(map(np.array_equal, predictor.model.get_weights(), before))
+    assert all(map(np.array_equal, predictor.model.get_weights(), before, strict=True))
     for rebuilt, own in zip(kt.load(tmp_path / "served").model.get_weights(), before, strict=True):
         np.testing.assert_allclose(rebuilt, own, rtol=2**-8)
 

@@ -132,7 +132,7 @@ def test_a_fully_masked_row_has_finite_outputs_and_gradients(name, policy):
         mask[0] = 0
 
     def call(*tensors):
-        return layer(*map(masked, tensors, masks), training=False)
+        return layer(*map(masked, tensors, masks, strict=True), training=False)
 
     assert np.isfinite(numpy(call(*inputs))).all()
     assert all(np.isfinite(numpy(gradient)).all() for gradient in gradients(layer, call, inputs))

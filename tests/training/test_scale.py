@@ -177,5 +177,5 @@ def test_a_job_whose_worker_is_killed_or_stopped_resumes(colours, tmp_path):
     with job(out) as workers:
         assert [worker.wait(300) for worker in workers] == [0, 0], output(0) + output(1)
     found, expected = (kt.load(x / "last.keras").model.get_weights() for x in (out, calm))
-    assert all(map(np.array_equal, found, expected))
+    assert all(map(np.array_equal, found, expected, strict=True))
     assert json.loads((out / "history.jsonl").read_text().splitlines()[-1])["val_top1"] == 1

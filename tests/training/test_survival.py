@@ -64,7 +64,9 @@ def test_the_same_command_ends_as_an_undisturbed_run(out, recipe_file, colours, 
     assert outcome(out) == outcome(tmp_path / "calm") and not (out / "resume.npz").exists()
     again = kt.train(recipe_file, colours, out, overrides=RANDOM)
     assert "which has finished" in capsys.readouterr().err
-    assert all(map(np.array_equal, again.model.get_weights(), calm.model.get_weights()))
+    assert all(
+        map(np.array_equal, again.model.get_weights(), calm.model.get_weights(), strict=True)
+    )
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ def history(folder):
 
 
 def same_weights(first, second):
-    return all(map(np.array_equal, first, second))
+    return all(map(np.array_equal, first, second, strict=True))
 
 
 def own_task():

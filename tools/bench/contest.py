@@ -25,7 +25,7 @@ FASTEST_FLOAT = FLOATS[-1]
 # A call that takes longer is not repeated in a turn, and needs no warm cache.
 LONG_CALL_MS = 700
 
-Work = Callable[[int], Callable[[], object]]
+type Work = Callable[[int], Callable[[], object]]
 """A batch size -> the call to time."""
 
 

@@ -10,7 +10,7 @@ import torch
 # Or OpenVINO and NNCF would report their use over the network.
 os.environ |= {"CI": "true", "NNCF_CI": "1"}
 
-Network = Callable[[torch.Tensor], Sequence[np.ndarray]]
+type Network = Callable[[torch.Tensor], Sequence[np.ndarray]]
 
 
 def write_onnx(network: torch.nn.Module, calibration: list[torch.Tensor], stem: Path) -> None:

@@ -19,14 +19,14 @@ RECIPES = {
 }
 
 
-def source(side: int = 512) -> "kt.Predictor":
+def source(side: int = 512) -> kt.Predictor:
     if ENTRY.family != "setr":
         return kt.load({"vit": VIT, "detr": DETR}.get(ENTRY.family, ENTRY.folder / "checkpoint"))
     model = kt.models.SETR.from_preset("setr_pup_b16", num_classes=SCENE_CLASSES, image_size=side)
     return kt.load(kt.tasks.Segmentation(model, range(SCENE_CLASSES), side, from_logits=True))
 
 
-def preprocessed(task: "kt.tasks.Task", batch: int) -> dict:
+def preprocessed(task: kt.tasks.Task, batch: int) -> dict:
     import tensorflow as tf
 
     return task.preprocess(tf.constant([Path(path).read_bytes() for path in PATHS[:batch]]))
@@ -68,7 +68,7 @@ def inference() -> dict[str, Work]:
         results = predictor.predict(PATHS, 0) if ENTRY.inputs["is trained"] else []
         ENTRY.write("answers", [*map(answer, results)])
 
-    def network(model: "kt.Predictor", batch: int) -> Callable[[], object]:
+    def network(model: kt.Predictor, batch: int) -> Callable[[], object]:
         return functools.partial(model.runtime.network, preprocessed(model.task, batch))
 
     resized = functools.cache(lambda: kt.load(predictor.task.at_size(ENTRY.inputs["other size"])))

@@ -32,7 +32,7 @@ class ImageNet:
 
     def score(self, answers: list[int], reference: list[int] | None = None) -> float:
         """With `reference`, that is taken for the truth."""
-        return statistics.fmean(map(operator.eq, answers, reference or self._classes))
+        return statistics.fmean(map(operator.eq, answers, reference or self._classes, strict=True))
 
 
 class Coco:

@@ -17,7 +17,7 @@ OURS = ("Keras model", "SavedModel", ".tflite", "train", "fit")
 PYTORCH = [f"PyTorch {name}" for name in FLOATS]
 OUR_FLOATS = ["Keras model float32", *(f"SavedModel {name}" for name in FLOATS)]
 PEER_STEP, OUR_STEP = f"PyTorch {FASTEST_FLOAT} step", f"train {FASTEST_FLOAT}"
-Case = tuple[str, int]
+type Case = tuple[str, int]
 """A kind of work, and a batch size."""
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from contest import Entry, Work
 
-Translate = Callable[[list[str]], list[str]]
+type Translate = Callable[[list[str]], list[str]]
 
 
 def works(translate: Translate, entry: Entry) -> dict[str, Work]:

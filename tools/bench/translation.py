@@ -39,7 +39,7 @@ def run(track: Track, peaks: dict[str, float]) -> None:
     table = track.race(names, CASES)
     table.add_share_of_peak(3, track.stored(USUAL, "operations"), peaks)
     table.extras["as float32"] = {
-        name: f"{statistics.fmean(map(operator.eq, texts, answers[USUAL])):.2f}"
+        name: f"{statistics.fmean(map(operator.eq, texts, answers[USUAL], strict=True)):.2f}"
         for name, texts in answers.items()
     }
     table.show("t5-small, ms")
