@@ -71,7 +71,7 @@ class RemotePath(type(Path())):  # type: ignore[misc]
     def stat(self) -> Any:
         return types.SimpleNamespace(st_size=_attempt(tf.io.gfile.stat, str(self)).length)
 
-    def open(self, mode: str = "rb") -> IO[bytes]:
+    def open(self, mode: str = "rb", buffering: int = -1) -> IO[bytes]:
         assert mode == "rb", "Files are written with `storage.staged`."
         return io.BufferedReader(_Reader(self), READ_AHEAD)
 
