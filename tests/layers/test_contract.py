@@ -105,9 +105,17 @@ def test_subclassed_model_trains_with_xla(name):
         assert weight.path.endswith("key/bias") or (numpy(weight) != old).any(), weight.path
 
 
+def products_are_truncated():
+    """TensorFlow's are, on a CPU without bfloat16. That doubles their error."""
+    row, column = (keras.ops.cast(np.float32(x), "bfloat16") for x in ([[1, 1]], [[256], [1.5]]))
+    return numpy(keras.ops.matmul(row, column)).item() == 256
+
+
 @every_case
 @pytest.mark.parametrize(("half", "error"), [("float16", 0.004), ("bfloat16", 0.03)])
-def test_mixed_precision(name, half, error):
+def test_mixed_precision(name, half, error, request):
+    if (name, half) == ("restricted encoder", "bfloat16") and products_are_truncated():
+        request.applymarker(pytest.mark.xfail(reason="this backend truncates bfloat16 products"))
     _, reference = functional(name)
     _, model = functional(name, dtype=f"mixed_{half}")
     model.set_weights(reference.get_weights())

@@ -17,10 +17,11 @@ def classes(results):
     return [result["classes"] for result in results]
 
 
-def test_inputs_that_are_shared_out_keep_their_results_and_order(exports):
-    model = kt.load(exports["litert"])
-    alone = [model.predict(image)[0] for image in IMAGES]
-    assert classes(model.predict(IMAGES)) == classes(alone)
+def test_inputs_that_are_shared_out_keep_their_results_and_order(exports, monkeypatch):
+    shared_out = classes(kt.load(exports["litert"]).predict(IMAGES))
+    monkeypatch.setattr("keras_transformers.runtimes.litert_workers.MOST_WORKERS", 1)
+    assert shared_out == classes(kt.load(exports["litert"]).predict(IMAGES))
+    assert len({each[0]["score"] for each in shared_out}) == len(IMAGES)
 
 
 def test_a_file_that_is_replaced_after_loading_is_not_read_again(exports, tmp_path):
