@@ -6,6 +6,7 @@ Importing this package is cheap: each part, and TensorFlow with it, loads on fir
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from keras_transformers.allocator import pool_tensor_memory
 from keras_transformers.errors import UserError
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ __all__ = [
     "tasks",
     "train",
 ]
+
+pool_tensor_memory()
 
 
 def __getattr__(name: str) -> Any:
