@@ -31,6 +31,7 @@ class RunData:
         digests: Tell these examples from others.
         held_out: The examples that were taken out of the training split, to validate on.
         validated: The examples in `validation`, unless those are the user's own batches.
+        validation_cost: Roughly how many steps take as long as a validation; 0 if unknown.
     """
 
     training: Callable[[int, int, int], tf.data.Dataset]
@@ -39,6 +40,7 @@ class RunData:
     digests: list[int]
     held_out: HeldOut = dataclasses.field(default_factory=dict)
     validated: Examples | None = None
+    validation_cost: float = 0.0
 
     def distributed(self, step: int, workers: Workers) -> tf.distribute.DistributedDataset:
         """The batches from `step` on. tf.distribute gives each replica the next element."""
@@ -80,6 +82,8 @@ def from_files(task: Task, recipe: Recipe, splits: list[Examples], workers: Work
         digests,
         held_out,
         validated,
+        # A forward pass is a third of a step.
+        planned.per_pass * len(validation) / len(examples) / 3,
     )
 
 

@@ -27,6 +27,8 @@ from keras_transformers.training.trainer import Period, Trainer
 from keras_transformers.training.validation import Validation
 from keras_transformers.training.workers import Workers
 
+# Of the time of its steps, the most that a timed run gives to validations on the way.
+VALIDATION_SHARE = 0.1
 RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
 WRITING_CALLBACKS = (
     *(keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger),
@@ -126,9 +128,10 @@ def _train(
             verbose=0,
             steps=None,
         )
+        least_steps = 0 if minutes is None else data.validation_cost / VALIDATION_SHARE
         trainer = Trainer(
             *(model, steps, validation, task.main_score, schedule, averaging, period),
-            *(settings.validations, checkpoints, workers, hooks, interrupts),
+            *(settings.validations, least_steps, checkpoints, workers, hooks, interrupts),
         )
         trainer.run(itertools.chain([first], batches))
 

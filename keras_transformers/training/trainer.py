@@ -31,7 +31,10 @@ class Period:
 
 @dataclasses.dataclass
 class Trainer:
-    """Trains in `periods` equal parts, validating after each. Callbacks see them as epochs."""
+    """Trains in `periods` equal parts, validating after each. Callbacks see them as epochs.
+
+    A part with fewer than `least_steps` is joined to the next.
+    """
 
     model: keras.Model
     steps: Steps
@@ -41,6 +44,7 @@ class Trainer:
     averaging: Averaging
     period: Period
     periods: int
+    least_steps: float
     checkpoints: Checkpoints
     workers: Workers
     hooks: keras.callbacks.CallbackList
@@ -99,6 +103,8 @@ class Trainer:
             # The chief's clock decides, in a run of some minutes.
             (position.progress,) = self.workers.chiefs([position.progress])
             period.steps, period.total_loss = number + 1, period.total_loss + logs["loss"]
+            if period.steps < self.least_steps:
+                period.end = min(self._next_end(), 1.0)
             self.averaging.after_step(position.progress)
         self.hooks.on_train_batch_end(number, logs)
         self._agree()
@@ -130,6 +136,11 @@ class Trainer:
         self.hooks.on_test_end(scores)
         return scores
 
+    def _next_end(self) -> float:
+        # A slow step or validation can use up a whole period of a timed run.
+        ends = ((at + 1) / self.periods for at in range(self.periods + 1))
+        return next(end for end in ends if end > self.schedule.position.progress)
+
     def _close_period(self, logs: dict[str, float]) -> None:
         period, position = self.period, self.schedule.position
         # Without validation data, every model ties.
@@ -140,9 +151,7 @@ class Trainer:
                 {"step": position.step, "seconds": round(position.seconds, 1), **logs}
             )
             period.steps, period.total_loss = 0, 0.0
-            # A slow step or validation can use up a whole period of a timed run.
-            ends = ((at + 1) / self.periods for at in range(self.periods + 1))
-            period.end = next(end for end in ends if end > position.progress)
+            period.end = self._next_end()
             if self.workers.is_chief:
                 by_class = self.validation.by_class if self.validation else {}
                 self.checkpoints.save_validated(period.history, score, by_class, period.end > 1)

@@ -1,3 +1,4 @@
+import functools
 import json
 import shutil
 
@@ -9,6 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import keras_transformers as kt
 from keras_transformers.training.recipe import load_recipe
+from keras_transformers.training.schedule import Schedule
 from tests.helpers import COLOURS, tiny_vit, write_colours
 
 SHORT = {"training.steps": 2, "training.validations": 1}
@@ -191,6 +193,19 @@ def test_length_comes_from_the_data_or_the_clock(recipe_file, colours, tmp_path)
     assert history(tmp_path / "a")[-1]["step"] == 12
     kt.train(recipe_file, colours, tmp_path / "b", minutes=1e-6)
     assert [record["step"] for record in history(tmp_path / "b")] == [1]
+
+
+def test_a_timed_run_leaves_out_validations_that_cost_too_much(
+    recipe_file, colours, tmp_path, monkeypatch
+):
+    steps = []
+    by_steps = functools.partial(Schedule, clock=lambda: len(steps))
+    monkeypatch.setattr("keras_transformers.training.run.Schedule", by_steps)
+    tick = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda at, logs: steps.append(at))
+    options = {"overrides": {"training.validations": 4}, "callbacks": [tick]}
+    kt.train(recipe_file, colours, tmp_path / "run", minutes=21 / 60, **options)
+    # The 15 images cost 0.8 steps of 6, which is over a tenth of 5 steps, but not of 10.
+    assert [record["step"] for record in history(tmp_path / "run")] == [11, 21]
 
 
 def test_own_batches(recipe_file, colours, tmp_path):
