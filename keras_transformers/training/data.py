@@ -82,8 +82,7 @@ def from_files(task: Task, recipe: Recipe, splits: list[Examples], workers: Work
         digests,
         held_out,
         validated,
-        # A forward pass is a third of a step.
-        planned.per_pass * len(validation) / len(examples) / 3,
+        task.validation_cost * planned.per_pass * len(validation) / len(examples),
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_transformers.runtimes.precision import hardware_gains_from_bfloat16
 from keras_transformers.tasks.task import Task
 from keras_transformers.training.gradients import Gradients, Summed
 from keras_transformers.training.optimizer import GroupedOptimizer
@@ -46,8 +47,12 @@ class Steps:
             jit_compile=workers.replicas == 1,
             autograph=False,
         )
-        # Muon's work is matrix products, which on a CPU are faster without XLA.
-        self._update_by_muon = tf.function(self._muon_update, autograph=False)
+        # Muon's work is matrix products, which on a CPU are faster without XLA in bfloat16 only.
+        self._update_by_muon = tf.function(
+            self._muon_update,
+            jit_compile=workers.replicas == 1 and not hardware_gains_from_bfloat16(),
+            autograph=False,
+        )
 
     def _clipping(self, norm: tf.Tensor) -> tf.Tensor:
         limit = self._settings.clip_norm
