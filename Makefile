@@ -12,26 +12,25 @@ ON_JAX := KERAS_BACKEND=jax JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest --qui
 
 .PHONY: demo test lint test-gpu test-oldest test-full parity bench bench-quality bench-gpu
 
-# Each environment is made on first use, and again when the list of what it holds changes.
-.venv/demo.installed .venv/test.installed: .venv/%.installed: setup.cfg
-	$(PYTHON) -m venv .venv
+# Each environment is made on first use, and again when the Python or what it holds changes.
+%/pyvenv.cfg: .python-version
+	$(PYTHON) -m venv --clear $*
+
+.venv/demo.installed .venv/test.installed: .venv/%.installed: setup.cfg .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
-.venv-peers/installed: tools/requirements.txt
-	$(PYTHON) -m venv .venv-peers
+.venv-peers/installed: tools/requirements.txt .venv-peers/pyvenv.cfg
 	$(PEERS)/python -m pip install --quiet --requirement $<
 	touch $@
 
 # What a user installs. Keras imports JAX, pandas and more if it finds them, which slows each start.
-.venv-plain/installed: setup.cfg
-	$(PYTHON) -m venv .venv-plain
+.venv-plain/installed: setup.cfg .venv-plain/pyvenv.cfg
 	$(PLAIN)/python -m pip install --quiet --editable .
 	touch $@
 
 # The oldest Keras that the package allows, which is the newest that KerasCV and keras-hub take.
-.venv-oldest/installed: setup.cfg
-	$(PYTHON) -m venv .venv-oldest
+.venv-oldest/installed: setup.cfg .venv-oldest/pyvenv.cfg
 	$(OLDEST)/python -m pip install --quiet --editable ".[test,demo,keras-cv]" keras==3.15.1 keras-hub
 	touch $@
 

@@ -23,7 +23,7 @@ from keras_transformers.quiet import log
 from keras_transformers.remote import RemotePath
 from keras_transformers.runtimes import KerasRuntime, LiteRTRuntime, SavedModelRuntime
 from keras_transformers.runtimes.saved_model import newest_version
-from keras_transformers.storage import local_copy, user_path
+from keras_transformers.storage import exists, local_copy, user_path
 from keras_transformers.tasks import TASKS, Task
 from keras_transformers.training import data as run_data
 from keras_transformers.training.recipe import ModelSettings, Recipe, load_recipe, shipped_recipes
@@ -69,7 +69,7 @@ def _open(model: Any) -> Predictor:
             "labels and preprocessing: kt.load(kt.tasks.Classification(model, labels, image_size))."
         )
     name, path = os.fspath(model), user_path(model)
-    if not path.exists():
+    if not exists(path):
         # `runs/typo` has the form of a hub id, but its first half is a folder here.
         if (
             not HUB_ID.fullmatch(name)
@@ -175,7 +175,7 @@ def _starting_task(
 ) -> tuple[Task, list[Examples], Recipe]:
     """And the splits to train and validate it on, and the recipe with what it started from."""
     model, kind = recipe.model, TASKS[recipe.task]
-    if not data.exists():
+    if not exists(data):
         raise UserError(f"{data} does not exist.")
     name = os.fspath(start_from) if start_from else model.checkpoint or model.backbone
     start = load(name).runtime.keras_task() if name else None

@@ -56,6 +56,16 @@ def reading(path: object) -> Iterator[None]:
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
 
 
+def exists(path: Path) -> bool:
+    """An error where `Path.exists` says no only because the user may not look."""
+    try:
+        return path.exists() or bool(path.stat())
+    except PermissionError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    except OSError, ValueError:
+        return False
+
+
 def check_size(source: object, size: int, limit: int) -> None:
     if size > limit:
         raise UserError(f"{source} has {size:,} bytes, and the limit is {limit:,}.")

@@ -1,6 +1,5 @@
 """The commands: a thin shell over the Python interface, which loads only when one of them runs."""
 
-import contextlib
 import gc
 import itertools
 import json
@@ -14,6 +13,7 @@ import typer
 
 import keras_transformers as kt
 from keras_transformers.errors import FolderTakenError, UserError
+from keras_transformers.quiet import log
 from keras_transformers.strict_yaml import parse_yaml
 
 app = typer.Typer(
@@ -244,8 +244,11 @@ def train(
     }
     *unfinished, folder = [out] if out else _default_run_folders(recipe)
     for earlier in unfinished:
-        with contextlib.suppress(FolderTakenError):
+        try:
             kt.train(recipe, data, earlier, **options)
+        except FolderTakenError as reason:
+            log.info("Not resuming there: %s", reason)
+        else:
             print(earlier)
             return
     kt.train(recipe, data, folder, **options)

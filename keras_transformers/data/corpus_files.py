@@ -10,6 +10,7 @@ from keras_transformers.data.lines import Faults, checked_line_count, file_lines
 from keras_transformers.data.records import examples_in, first_bytes
 from keras_transformers.data.tables import OtherLanguagesError, Table, open_table
 from keras_transformers.errors import UserError, listing
+from keras_transformers.storage import exists
 
 FILE_NAME = re.compile(r"(?P<split>[^.].*?)\.(?P<kind>[\w-]+?)(\.txt)?(\.gz)?", re.IGNORECASE)
 
@@ -63,7 +64,7 @@ def find_corpora(data: Path, source: str | None, target: str | None) -> dict[str
     files: dict[str, dict[str, Path]] = {}
     # In reverse, so that a file is preferred to the archive that it was unpacked from.
     for path in reversed(children(data)):
-        if path.is_file() and (name := FILE_NAME.fullmatch(path.name)):
+        if (name := FILE_NAME.fullmatch(path.name)) and exists(path) and not path.is_dir():
             files.setdefault(name["split"], {})[name["kind"].lower()] = path
 
     corpora: dict[str, TwoFiles | Table] = {}

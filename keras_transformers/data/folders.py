@@ -24,6 +24,12 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
+def parts_below(folder: Path, path: Path) -> tuple[str, ...] | None:
+    """None for a path outside `folder`. `relative_to` would take seconds for a large data set."""
+    start, parts = folder.parts, path.parts
+    return parts[len(start) :] if parts[: len(start)] == start else None
+
+
 def composed(name: str) -> str:
     """macOS stores the accents in file names decomposed, and annotations have them either way."""
     return unicodedata.normalize("NFC", name)

@@ -19,6 +19,7 @@ from keras_transformers.errors import UserError, listing
 from keras_transformers.quiet import log
 from keras_transformers.schema import Record
 from keras_transformers.storage import (
+    exists,
     read_bytes,
     read_json,
     remove_dead_drafts,
@@ -120,7 +121,7 @@ def _read_manifest(folder: Path) -> _Manifest:
 
 def find_splits(data: Path, task: str, unpack: Unpacker) -> dict[str, Callable[[], Examples]]:
     """Nothing, if `data` is not packed."""
-    if not data.exists():
+    if not exists(data):
         raise UserError(f"{data} does not exist.")
     folder = data.parent if data.name == MANIFEST else data
     if not (folder.is_dir() and (folder / MANIFEST).is_file()):

@@ -34,7 +34,7 @@ def by_split_folder(root: Path, files: Sequence[Path]) -> dict[str, list[Path]]:
 
     Folders for one purpose, such as train2007 and train2012, are joined.
     """
-    ways = [path.relative_to(root).parts[:-1] for path in files]
+    ways = [path.parts[len(root.parts) : -1] for path in files]
     # A folder that holds everything, such as door_training, counts only if no other does.
     shared = len(Path(os.path.commonpath([Path(*way) for way in ways])).parts)
     if not any(split_word(part) for way in ways for part in way[shared:]):

@@ -9,7 +9,7 @@ from keras_transformers.data.folders import children
 from keras_transformers.data.labelled_images import LABEL_KEY, LabelledImage, LabelledImages
 from keras_transformers.data.splits import ALIASES, UNSPLIT, split_word
 from keras_transformers.errors import UserError, listing
-from keras_transformers.storage import read_text
+from keras_transformers.storage import exists, read_text
 
 SHARD_NAME = re.compile(r"(\.tfrec(ords?)?(-\d+-of-\d+)?|-\d+-of-\d+)(\.gz)?$", re.IGNORECASE)
 IMAGE_KEYS = (IMAGE_KEY, "image")
@@ -23,11 +23,13 @@ def find_splits(root: Path) -> dict[str, list[Path]]:
     if root.is_file():
         return {UNSPLIT: [root]} if SHARD_NAME.search(root.name) else {}
     split_folders = [
-        path for path in children(root) if path.name.lower() in ALIASES and path.is_dir()
+        path
+        for path in children(root)
+        if path.name.lower() in ALIASES and exists(path) and path.is_dir()
     ]
     splits: dict[str, list[Path]] = {}
     for path in sorted(path for folder in (root, *split_folders) for path in children(folder)):
-        if SHARD_NAME.search(path.name) and path.is_file():
+        if SHARD_NAME.search(path.name) and exists(path) and not path.is_dir():
             splits.setdefault(split_word(str(path.relative_to(root))) or UNSPLIT, []).append(path)
     return splits
 

@@ -7,7 +7,13 @@ from pathlib import Path, PureWindowsPath
 from xml.etree import ElementTree
 
 from keras_transformers.data.boxed_images import Annotated, Box, BoxedImages, collect
-from keras_transformers.data.folders import composed, files_under, images_by_stem, report_skipped
+from keras_transformers.data.folders import (
+    composed,
+    files_under,
+    images_by_stem,
+    parts_below,
+    report_skipped,
+)
 from keras_transformers.data.problems import Kind, Problems
 from keras_transformers.data.splits import ALIASES, by_split_folder, with_trainval_resolved
 from keras_transformers.errors import UserError
@@ -47,7 +53,7 @@ def _listed_splits(data: Path, files: list[Path], problems: Problems) -> dict[st
     for path in files_under(data, ".txt"):
         name, root = path.stem.lower(), path.parent.parent.parent
         if path.match("ImageSets/Main/*") and name in (*ALIASES, "trainval"):
-            own = [file for file in files if file.is_relative_to(root)]
+            own = [file for file in files if parts_below(root, file)]
             # CVAT lists what is in a subfolder of Annotations/ with that folder.
             named = {composed(f.stem): f for f in own}
             named |= {

@@ -74,7 +74,6 @@ class Vocabulary:
     def learn(cls, sentences: Iterable[str | bytes], size: int = 8000, kind: str = "bpe") -> Self:
         """Up to `size` "bpe" or "unigram" pieces. Rare characters are spelt as their bytes."""
         import sentencepiece
-        from sentencepiece import sentencepiece_model_pb2 as messages
 
         model = io.BytesIO()
         try:
@@ -101,7 +100,7 @@ class Vocabulary:
                 f"Cannot learn a vocabulary of {size} pieces (data.vocabulary_size): {cause}"
             ) from error
         # The temporary path would tell apart vocabularies that an ensemble can share.
-        learnt = messages.ModelProto.FromString(model.getvalue())  # type: ignore[attr-defined]
+        learnt = _parsed(model.getvalue())
         learnt.normalizer_spec.ClearField("normalization_rule_tsv")
         return cls(learnt.SerializeToString())
 
@@ -113,6 +112,13 @@ class Vocabulary:
     def files(self) -> dict[str, bytes]:
         pieces = {} if self._pieces is None else {PIECES_FILE: json.dumps(self._pieces).encode()}
         return self._models | pieces
+
+    def identity(self) -> dict[str, bytes]:
+        """The `files` without their table of accents, which grows with each Python's Unicode."""
+        models = {name: _parsed(model) for name, model in self._models.items()}
+        for model in models.values():
+            model.normalizer_spec.ClearField("precompiled_charsmap")
+        return self.files() | {name: model.SerializeToString() for name, model in models.items()}
 
     @classmethod
     def from_files(cls, files: dict[str, bytes], special: SpecialIds, name: object) -> Self:
@@ -196,11 +202,15 @@ def _normalization_rules() -> str:
     )
 
 
-def _keeps_words_apart(model: bytes) -> bool:
-    """Whether a sentence's pieces are those of its words, one after another."""
+def _parsed(model: bytes) -> Any:
     from sentencepiece import sentencepiece_model_pb2 as messages
 
-    parsed = messages.ModelProto.FromString(model)  # type: ignore[attr-defined]
+    return messages.ModelProto.FromString(model)  # type: ignore[attr-defined]
+
+
+def _keeps_words_apart(model: bytes) -> bool:
+    """Whether a sentence's pieces are those of its words, one after another."""
+    parsed = _parsed(model)
     spaces = parsed.normalizer_spec
     return (
         all((spaces.add_dummy_prefix, spaces.remove_extra_whitespaces, spaces.escape_whitespaces))

@@ -16,7 +16,7 @@ from keras_transformers.runtimes.keras_runtime import KerasRuntime
 from keras_transformers.runtimes.precision import TOLERANCES
 from keras_transformers.runtimes.runtime import DESCRIPTION_FILE, Runtime, to_arrays
 from keras_transformers.runtimes.stored_models import model_from_config, rebuilding
-from keras_transformers.storage import read_bytes, read_json
+from keras_transformers.storage import exists, read_bytes, read_json
 from keras_transformers.tasks.task import Arrays, Task, Tensors
 
 SERVING_SIGNATURE = "serving_default"
@@ -35,7 +35,7 @@ def version_folders(folder: Path) -> list[Path]:
 def newest_version(folder: Path) -> Path | None:
     """The SavedModel that `folder` is, or the newest one in it."""
     candidates = (folder, *reversed(version_folders(folder)))
-    return next((path for path in candidates if (path / "saved_model.pb").is_file()), None)
+    return next((path for path in candidates if exists(path / "saved_model.pb")), None)
 
 
 class SavedModelRuntime:

@@ -132,6 +132,10 @@ class Task(abc.ABC):
         """What is stored beside the description, such as a vocabulary, by file name."""
         return {}
 
+    def identity(self) -> object:
+        """Equal for two tasks that differ at most in their networks."""
+        return self.describe(), self.files()
+
     def resources(self) -> list[Any]:
         """The TensorFlow objects, beyond the model's, that a SavedModel must hold."""
         return []

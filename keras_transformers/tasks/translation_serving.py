@@ -21,7 +21,7 @@ from keras_transformers.limits import LONGEST_LINE
 from keras_transformers.models import BeamSearch, Ensemble
 from keras_transformers.quiet import log
 from keras_transformers.schema import Settings
-from keras_transformers.storage import user_path
+from keras_transformers.storage import exists, user_path
 from keras_transformers.tasks import languages, search_litert
 from keras_transformers.tasks.languages import Direction
 from keras_transformers.tasks.search_graph import search_in_graph
@@ -152,7 +152,7 @@ class TranslationServing(Task):
         for name, other in others.items():
             if not isinstance(other, TranslationServing):
                 raise UserError(f"{name} is for {other.kind}, and an ensemble for translation.")
-            if other.files() != self.files():
+            if other.vocabulary.identity() != self.vocabulary.identity():
                 raise UserError(f"{name} has another vocabulary than the first of the ensemble.")
             if other.directions != self.directions:
                 raise UserError(
@@ -170,6 +170,9 @@ class TranslationServing(Task):
 
     def files(self) -> dict[str, bytes]:
         return self.vocabulary.files()
+
+    def identity(self) -> object:
+        return self.describe(), self.vocabulary.identity()
 
     def resources(self) -> list[Any]:
         return self.vocabulary.resources
@@ -260,12 +263,7 @@ class TranslationServing(Task):
 
     def command_line_inputs(self, names: Sequence[str], texts: Sequence[str]) -> list[Any]:
         for name in names:
-            try:
-                is_there = name == "-" or user_path(name).exists()
-            except OSError:
-                # A sentence may be too long for a file's name.
-                is_there = False
-            if not is_there:
+            if name != "-" and not exists(user_path(name)):
                 raise UserError(f"{name} does not exist. Give a sentence itself with --text.")
         files = [sys.stdin.buffer if name == "-" else user_path(name) for name in names]
         return [*files, *(io.BytesIO(os.fsencode(text) or b"\n") for text in texts)]

@@ -120,8 +120,7 @@ class RunFolder:
             raise self._taken("a run on other examples, or with other labels")
         if stored.get("own_model") != own["own_model"]:
             raise self._taken("a run of another model")
-        files = {name: read_bytes(self.path / name) for name in task.files()}
-        if self._task(stored).describe() != task.describe() or files != task.files():
+        if self._task(stored).identity() != task.identity():
             raise self._taken("a run with other classes, preprocessing or vocabulary")
 
     def mark(self, flag: str) -> None:

@@ -108,6 +108,20 @@ def test_every_task_resumes_from_packed_data(kind, request, tmp_path):
     assert outcome(tmp_path / "run") == outcome(tmp_path / "calm")
 
 
+def test_a_run_resumes_with_another_pythons_unicode(translation_recipe, numbers, tmp_path):
+    def train(*callbacks):
+        short = {"training.steps": 2, "training.validations": 1}
+        options = {"source": "en", "target": "de", "overrides": short, "callbacks": callbacks}
+        kt.train(translation_recipe, numbers, tmp_path, **options)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("keras_transformers.data.vocabulary._normalization_rules", lambda: "9\t20\n")
+        train(keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: 1 / 0))
+    steps = []
+    train(keras.callbacks.LambdaCallback(on_train_batch_end=lambda at, logs: steps.append(at)))
+    assert steps == [1]
+
+
 def test_another_recipe_other_data_or_a_damaged_state_is_refused(
     out, recipe_file, colours, tmp_path
 ):
