@@ -15,10 +15,15 @@ training:
   average_checkpoints: 5
   average_share: 0.1
 optimizer:
+  # It learns as much as Adam in about half the steps.
+  name: muon
   learning_rate: 2e-3
+  weight_decay: 0.1
   betas: [0.9, 0.98]
   epsilon: 1e-9
   clip_norm: 1.0
+  groups:
+    - {match: 'block_\d+/|/embedding/', rate_scale: 4}
 schedule:
   decay: linear
-  warmup_share: 0.15
+  warmup_share: 0.1
