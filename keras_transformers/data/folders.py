@@ -24,10 +24,9 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def parts_below(folder: Path, path: Path) -> tuple[str, ...] | None:
-    """None for a path outside `folder`. `relative_to` would take seconds for a large data set."""
-    start, parts = folder.parts, path.parts
-    return parts[len(start) :] if parts[: len(start)] == start else None
+def is_under(folder: Path, file: Path) -> bool:
+    """`Path.is_relative_to` would take seconds for a large data set."""
+    return file.parts[: len(folder.parts)] == folder.parts
 
 
 def composed(name: str) -> str:

@@ -11,7 +11,7 @@ from keras_transformers.data.folders import (
     composed,
     files_under,
     images_by_stem,
-    parts_below,
+    is_under,
     report_skipped,
 )
 from keras_transformers.data.problems import Kind, Problems
@@ -53,7 +53,7 @@ def _listed_splits(data: Path, files: list[Path], problems: Problems) -> dict[st
     for path in files_under(data, ".txt"):
         name, root = path.stem.lower(), path.parent.parent.parent
         if path.match("ImageSets/Main/*") and name in (*ALIASES, "trainval"):
-            own = [file for file in files if parts_below(root, file)]
+            own = [file for file in files if is_under(root, file)]
             # CVAT lists what is in a subfolder of Annotations/ with that folder.
             named = {composed(f.stem): f for f in own}
             named |= {

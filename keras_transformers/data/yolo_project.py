@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any, Self
 
-from keras_transformers.data.folders import Finder, children, files_under, parts_below
+from keras_transformers.data.folders import Finder, children, files_under, is_under
 from keras_transformers.data.problems import Kind, Problems
 from keras_transformers.data.splits import ALIASES, TEST, TRAIN, VALIDATION, role_of
 from keras_transformers.errors import UserError
@@ -113,7 +113,7 @@ def _split_at(written: str, folder: Path) -> Path | None:
 def _images_of(entry: Path, images: Sequence[Path], problems: Problems) -> list[Path]:
     """`entry` is a folder, or a file that lists images."""
     if entry.is_dir():
-        return [image for image in images if parts_below(entry, image)]
+        return [image for image in images if is_under(entry, image)]
     found, finder = [], Finder()
     for line in filter(None, map(str.strip, read_text(entry).splitlines())):
         places = (_located(line, entry.parent / place, finder) for place in ("", "images"))

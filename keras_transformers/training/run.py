@@ -28,7 +28,7 @@ from keras_transformers.training.validation import Validation
 from keras_transformers.training.workers import Workers
 
 # Of the time of its steps, the most that a timed run gives to validations on the way.
-VALIDATION_SHARE = 0.1
+VALIDATION_TIME_SHARE = 0.1
 RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
 WRITING_CALLBACKS = (
     *(keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger),
@@ -128,7 +128,7 @@ def _train(
             verbose=0,
             steps=None,
         )
-        least_steps = 0 if minutes is None else data.validation_cost / VALIDATION_SHARE
+        least_steps = 0 if minutes is None else data.validation_cost / VALIDATION_TIME_SHARE
         trainer = Trainer(
             *(model, steps, validation, task.main_score, schedule, averaging, period),
             *(settings.validations, least_steps, checkpoints, workers, hooks, interrupts),
