@@ -37,3 +37,9 @@ def test_an_unreadable_split_is_not_left_out(forbid, translation_recipe, numbers
     forbid(numbers / "val.")
     with pytest.raises(kt.UserError, match=r"val\.\w+: Permission denied"):
         kt.train(translation_recipe, numbers, tmp_path, source="en", target="de")
+
+
+def test_an_unreadable_run_folder_is_not_called_something_else(forbid, run_folder):
+    forbid(run_folder / "run.json")
+    with pytest.raises(kt.UserError, match=r"run\.json: Permission denied"):
+        kt.load(run_folder)

@@ -105,9 +105,10 @@ def _read(
     names = sorted({name for document in documents for name, _ in document.objects})
     labels = {name: label for label, name in enumerate(names)}
     images_in = functools.cache(images_by_stem)
+    images_near = functools.cache(lambda at: [*map(images_in, _folders(data, at))])
     annotated = []
     for document in (each for each in documents if each.path in own):
-        if image := _image_of(document, [images_in(at) for at in _folders(data, document.path)]):
+        if image := _image_of(document, images_near(document.path.parent)):
             boxes = [Box(corners, labels[name]) for name, corners in document.objects]
             annotated.append(Annotated(image, boxes, document.size, document.path))
         else:
@@ -127,12 +128,12 @@ def _image_of(document: _Document, folders: list[dict[str, list[Path]]]) -> Path
     return None
 
 
-def _folders(data: Path, path: Path) -> list[Path]:
-    """Where an annotation's image may be: beside it, or where a folder of images stands in."""
-    parts = path.parent.relative_to(data).parts
+def _folders(data: Path, annotations: Path) -> list[Path]:
+    """Where the images may be: beside their annotations, or where a folder of images stands in."""
+    parts = annotations.relative_to(data).parts
     swapped = (
         data.joinpath(*parts[:at], name, *parts[at + 1 :])
         for at in range(len(parts))
         for name in ("JPEGImages", "images", "Images")
     )
-    return [path.parent, *swapped]
+    return [annotations, *swapped]

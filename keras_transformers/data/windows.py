@@ -73,6 +73,11 @@ class Windows(PixelSteps):
         last = tf.maximum(length - self.size[axis], 0)
         return tf.minimum(tf.range(0, last + self.stride[axis], self.stride[axis]), last)
 
+    def count(self, sides: tuple[int, int]) -> int:
+        """How many windows cover an image of this (height, width), once it is scaled."""
+        height, width = self.scaled_size(sides, 1.0)
+        return len(self.starts(height, 0)) * len(self.starts(width, 1))
+
 
 def padded_to(images: tf.Tensor, size: tuple[int, int], value: int = 0) -> tf.Tensor:
     """(..., height, width, channels), padded at the bottom and the right to at least `size`."""

@@ -1,5 +1,6 @@
 """Semantic segmentation: its data and its training."""
 
+import statistics
 from pathlib import Path
 from typing import Any, Self
 
@@ -97,6 +98,11 @@ class Segmentation(SegmentationServing):
 
     def validation_batches(self, examples: MaskedImages, batch_size: int) -> tf.data.Dataset:
         return pipeline.whole_images(examples, self.preprocessing)
+
+    def validation_cost(self, examples: MaskedImages) -> float:
+        """Training sees one window of an image, and validation all of them."""
+        usual = statistics.median_low(image.size for image in examples.images)
+        return super().validation_cost(examples) * self.preprocessing.count(usual)
 
     @classmethod
     def on_backbone(

@@ -79,7 +79,6 @@ class Task(abc.ABC):
         input_name: The name of the SavedModel's string input.
         main_score: The score that picks the best checkpoint. Higher is better.
         default_max_drop: The most that an export may lower that score.
-        validation_cost: Roughly, the time to validate on an example over that to train on it.
         settings_type: The schema of a recipe's `data` section.
         read_ahead: How many inputs `serving_batches` gets to arrange at a time.
         keeps_lines_aligned: Whether a bad input still has its line in the command line's output.
@@ -92,7 +91,6 @@ class Task(abc.ABC):
     input_name: ClassVar[str]
     main_score: ClassVar[str]
     default_max_drop: ClassVar[float] = 0.01
-    validation_cost: ClassVar[float] = 1 / 3
     settings_type: ClassVar[type[Settings]]
     read_ahead: ClassVar[int] = 8
     keeps_lines_aligned: ClassVar[bool] = False
@@ -327,6 +325,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def validation_batches(self, examples: Any, batch_size: int) -> tf.data.Dataset:
         """One pass of (model input, targets)."""
+
+    def validation_cost(self, examples: Any) -> float:
+        """Roughly, the time to validate on one of `examples` over that to train on it."""
+        return 1 / 3
 
     @abc.abstractmethod
     def as_inputs(self, model_input: Any) -> Tensors:

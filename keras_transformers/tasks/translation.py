@@ -102,6 +102,10 @@ class Translation(TranslationServing):
     def validation_batches(self, examples: ParallelText, batch_size: int) -> tf.data.Dataset:
         return TokenBatches(examples, self.encoding, batch_size).planned(None).one_pass()
 
+    def validation_cost(self, examples: ParallelText) -> float:
+        """A beam search, as well as the forward pass."""
+        return 2.0
+
     @classmethod
     def from_preset(
         cls,

@@ -61,8 +61,6 @@ class TranslationServing(Task):
     input_name = "text"
     main_score = "bleu"
     default_max_drop = 0.5
-    # A beam search, as well as the forward pass.
-    validation_cost = 2.0
     read_ahead = 4096
     keeps_lines_aligned = True
 

@@ -82,7 +82,7 @@ def from_files(task: Task, recipe: Recipe, splits: list[Examples], workers: Work
         digests,
         held_out,
         validated,
-        task.validation_cost * planned.per_pass * len(validation) / len(examples),
+        task.validation_cost(validated) * planned.per_pass * len(validation) / len(examples),
     )
 
 

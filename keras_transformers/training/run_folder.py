@@ -17,6 +17,7 @@ from keras_transformers.data.folders import children
 from keras_transformers.errors import FolderTakenError, UserError
 from keras_transformers.runtimes.stored_models import model_config, rebuilding
 from keras_transformers.storage import (
+    exists,
     local_copy,
     read_bytes,
     read_json,
@@ -48,7 +49,7 @@ class RunFolder:
         self.tensorboard = path / "tensorboard"
 
     def exists(self) -> bool:
-        return self.description.is_file()
+        return exists(self.description)
 
     def _stored(self) -> dict[str, Any]:
         return read_json(self.description, "run folder") if self.exists() else {}

@@ -22,6 +22,7 @@ from tests.helpers import (
     tiny_setr,
     tiny_vit,
     write_picture,
+    write_scenes,
 )
 
 IDS = [0, 7, 200]
@@ -82,6 +83,14 @@ def test_public_data_sets_load_as_they_are_and_score_as_scikit_learn(shared_data
 def test_the_other_ways_to_look_find_the_colours_too(segmenter, scenes, options):
     scores = segmenter.configured(**options).evaluate(scenes)
     assert 0.85 < scores["miou"] != segmenter.evaluate(scenes)["miou"]
+
+
+def test_a_validation_is_reckoned_by_its_windows(segmenter, tmp_path):
+    data = write_scenes(tmp_path, "val", 1)
+    windows = sum(len(images) for images, _ in segmenter.task.dataset(data))
+    assert windows > 1
+    cost = segmenter.task.validation_cost(segmenter.task.open(data).read(None))
+    assert cost == pytest.approx(windows / 3)
 
 
 def test_a_class_that_is_ignored_is_not_averaged(segmenter, scenes, tmp_path):
