@@ -1,6 +1,5 @@
 """Saves a run's models, and all that it needs to go on as if it had never stopped."""
 
-import dataclasses
 import json
 import shutil
 import time
@@ -135,5 +134,5 @@ class Checkpoints:
                 raise refusal
             variable.assign(stored)
         for name, record in self._records.items():
-            for field in dataclasses.fields(record):
-                setattr(record, field.name, values[name][field.name])
+            # A field that is newer than the state keeps its default.
+            vars(record).update(values[name])

@@ -12,6 +12,7 @@ from keras_transformers.training.muon import Muon
 from keras_transformers.training.recipe import OptimizerSettings, RateGroup
 
 BLOCK_PATH = re.compile(r".*\bblock_\d+/")
+HEAD = "/head/"
 
 
 def rate_scales(
@@ -55,6 +56,11 @@ def with_literal_groups(settings: OptimizerSettings, model: keras.Model) -> Opti
     return settings.model_copy(update={"groups": tuple(groups)})
 
 
+def for_head_alone(settings: OptimizerSettings) -> OptimizerSettings:
+    rest = RateGroup(match=f"^(?!.*{HEAD})", rate_scale=0)
+    return settings.model_copy(update={"groups": (rest, *settings.groups)})
+
+
 class GroupedOptimizer:
     """Updates `variables`, which leave out the groups whose rate is zero.
 
@@ -89,6 +95,11 @@ class GroupedOptimizer:
         """The moments and step counts."""
         optimizers = [self._muon, *(optimizer for *_, optimizer in self._groups)]
         return [variable for optimizer in optimizers for variable in optimizer.variables]
+
+    @property
+    def has_head(self) -> bool:
+        """Whether it trains a layer called `head`, and others too."""
+        return {HEAD in weight.path for weight in self.variables} == {True, False}
 
     def rate(self, peak: float, factor: float) -> float:
         """At a factor of 0, all groups meet at the same least rate, as in SETR's schedule."""

@@ -100,6 +100,7 @@ class ScheduleSettings(Settings):
     step_share: Fraction = 0.8
     warmup_share: Fraction = 0.1
     warmup_steps: NonNegativeInt | None = None
+    head_steps: NonNegativeInt = 0
 
 
 class Recipe(Settings):

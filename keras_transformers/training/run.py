@@ -16,7 +16,7 @@ from keras_transformers.training.averaging import Averaging
 from keras_transformers.training.checkpoints import Checkpoints
 from keras_transformers.training.data import RunData
 from keras_transformers.training.interrupts import Interrupted, Interrupts
-from keras_transformers.training.optimizer import with_literal_groups
+from keras_transformers.training.optimizer import for_head_alone, with_literal_groups
 from keras_transformers.training.progress import Curves, ProgressBar
 from keras_transformers.training.recipe import Recipe
 from keras_transformers.training.report import write_report
@@ -88,8 +88,14 @@ def _train(
         recipe = recipe.model_copy(
             update={"optimizer": with_literal_groups(recipe.optimizer, model)}
         )
-    schedule = Schedule(recipe.schedule, data.total_steps, minutes)
-    steps = Steps(task, recipe, workers, data.distributed(0, workers).element_spec)
+    batch_spec = data.distributed(0, workers).element_spec
+    head_steps = steps = Steps(task, recipe, workers, batch_spec)
+    state, has_head = steps.optimizer.state, steps.optimizer.has_head
+    schedule = Schedule(recipe.schedule, data.total_steps, minutes, has_head=has_head)
+    if schedule.head_steps:
+        own_recipe = recipe.model_copy(update={"optimizer": for_head_alone(recipe.optimizer)})
+        head_steps = Steps(task, own_recipe, workers, batch_spec)
+        head_steps.loss_scale, state = steps.loss_scale, state + head_steps.optimizer.state
     precision = steps.gradients.precision
     validation = None
     if data.validation is not None:
@@ -101,9 +107,7 @@ def _train(
         "loss_scale": steps.loss_scale,
         "averaging": averaging.means,
     }
-    checkpoints = Checkpoints(
-        folder, model, steps.optimizer.state, records, settings.checkpoint_minutes
-    )
+    checkpoints = Checkpoints(folder, model, state, records, settings.checkpoint_minutes)
     length = f"{data.total_steps} steps" if minutes is None else f"{minutes:g} minutes"
     replicas = f" on {workers.replicas} replicas" * (workers.replicas > 1)
     log.info("Running for %s in %s%s, into %s.", length, precision, replicas, folder.path)
@@ -130,7 +134,7 @@ def _train(
         )
         least_steps = 0 if minutes is None else data.validation_cost / VALIDATION_TIME_SHARE
         trainer = Trainer(
-            *(model, steps, validation, task.main_score, schedule, averaging, period),
+            *(model, steps, head_steps, validation, task.main_score, schedule, averaging, period),
             *(settings.validations, least_steps, checkpoints, workers, hooks, interrupts),
         )
         trainer.run(itertools.chain([first], batches))

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from keras_transformers.quiet import log
 from keras_transformers.training.recipe import ScheduleSettings
 
+# Of a run's steps.
+MOST_FOR_HEAD = 0.2
 DECAYS: dict[str, Callable[[float], float]] = {
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
     "linear": lambda done: 1 - done,
@@ -18,16 +20,23 @@ DECAYS: dict[str, Callable[[float], float]] = {
 
 @dataclasses.dataclass
 class Position:
-    """`progress` runs from 0 to 1. `seconds` are those spent training, over all attempts."""
+    """`progress` runs from 0 to 1. `seconds` are those spent training, over all attempts.
+
+    In a timed run, the warm-up begins at the progress `curve_start`.
+    """
 
     step: int = 0
     progress: float = 0.0
     seconds: float = 0.0
     first_step_seconds: float = 0.0
+    curve_start: float = 0.0
 
 
 class Schedule:
-    """A run of `total_steps`; or, with `minutes`, the same curve stretched over that time."""
+    """A run of `total_steps`; or, with `minutes`, the same curve stretched over that time.
+
+    The curve begins after the steps that train the head alone, if the model `has_head`.
+    """
 
     def __init__(
         self,
@@ -35,14 +44,17 @@ class Schedule:
         total_steps: int,
         minutes: float | None = None,
         clock: Callable[[], float] = time.monotonic,
+        has_head: bool = False,
     ) -> None:
         self.total_steps = total_steps
+        self.head_steps = has_head * min(settings.head_steps, int(MOST_FOR_HEAD * total_steps))
+        self._curve_steps = total_steps - self.head_steps
         self.minutes = minutes
         self.position = Position()
         self._decay, self._step_share = settings.decay, settings.step_share
         self._warmup = settings.warmup_share
-        if settings.warmup_steps is not None and settings.warmup_steps < total_steps:
-            self._warmup = settings.warmup_steps / total_steps
+        if settings.warmup_steps is not None and settings.warmup_steps < self._curve_steps:
+            self._warmup = settings.warmup_steps / self._curve_steps
         elif settings.warmup_steps is not None:
             log.warning("schedule.warmup_steps would outlast the run, so warmup_share is used.")
         self._clock = clock
@@ -55,11 +67,16 @@ class Schedule:
     def seconds(self) -> float:
         return self._clock() - self._started
 
+    @property
+    def is_for_head(self) -> bool:
+        """Whether the next step trains the head alone."""
+        return self.position.step < self.head_steps
+
     def advance(self) -> None:
         """Counts one finished step."""
         at = self.position
         at.step, at.seconds = at.step + 1, self.seconds
-        if at.step == 1:
+        if at.step == (1 if self.minutes else self.head_steps + 1):
             at.first_step_seconds = at.seconds
         if self.minutes is None:
             at.progress = at.step / self.total_steps
@@ -72,21 +89,28 @@ class Schedule:
     def seconds_left(self) -> float | None:
         if self.minutes is not None:
             return max(60 * self.minutes - self.seconds, 0.0)
-        if (step := self.position.step) < 2:
+        # The head's steps are faster, and say nothing of the others' pace.
+        if (step := self.position.step - self.head_steps) < 2:
             return None
         pace = (self.seconds - self.position.first_step_seconds) / (step - 1)
-        return pace * (self.total_steps - step)
+        return pace * (self._curve_steps - step)
 
     def rate_factor(self) -> float:
         """The share of the peak learning rate for the next step."""
-        step, progress = self.position.step, self.position.progress
+        position = self.position
+        if self.is_for_head:
+            return 1 - position.step / self.head_steps
+        if (step := position.step - self.head_steps) <= 1:
+            # Not in `advance`, after which the workers have yet to agree on the progress.
+            position.curve_start = position.progress
+        progress = (position.progress - position.curve_start) / (1 - position.curve_start)
         if self._decay == "inverse_sqrt":
             # Equation 3 of "Attention Is All You Need", whose steps count from 1.
-            at = progress if self.minutes else (step + 1) / self.total_steps
-            warmup = max(self._warmup, 1 / self.total_steps)
+            at = progress if self.minutes else (step + 1) / self._curve_steps
+            warmup = max(self._warmup, 1 / self._curve_steps)
             return at / warmup if at < warmup else math.sqrt(warmup / at)
         # The middle of the step, so that neither the first nor the last has a rate of zero.
-        at = progress if self.minutes else (step + 0.5) / self.total_steps
+        at = progress if self.minutes else (step + 0.5) / self._curve_steps
         if at < self._warmup:
             return at / self._warmup
         if self._decay == "step":

@@ -38,6 +38,7 @@ class Trainer:
 
     model: keras.Model
     steps: Steps
+    head_steps: Steps
     validation: Validation | None
     main_score: str
     schedule: Schedule
@@ -90,10 +91,11 @@ class Trainer:
 
     def _step(self, batch: Any) -> None:
         period, position = self.period, self.schedule.position
+        steps = self.head_steps if self.schedule.is_for_head else self.steps
         self.hooks.on_train_batch_begin(number := period.steps)
         with self._changing():
             try:
-                logs = self.steps.train(batch, self.schedule.rate_factor(), position.step)
+                logs = steps.train(batch, self.schedule.rate_factor(), position.step)
             except NonFiniteError as error:
                 raise UserError(
                     f"Training stopped at step {position.step + 1}: {error}. Any checkpoints are "

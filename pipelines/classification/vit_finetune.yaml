@@ -13,7 +13,7 @@ data:
 training:
   batch_size: 16
   epochs: 5
-  min_steps: 200
+  min_steps: 260
   validations: 3
 optimizer:
   name: adamw
@@ -27,3 +27,5 @@ optimizer:
 schedule:
   decay: cosine
   warmup_share: 0.1
+  # A new head has most to learn, and without the blocks' gradients a step is three times as fast.
+  head_steps: 40

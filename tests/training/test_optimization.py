@@ -66,6 +66,22 @@ def test_minutes_stretch_the_whole_schedule_from_the_first_step():
     assert factors[-1] == pytest.approx(1 / 90)
 
 
+@pytest.mark.parametrize("minutes", [None, 1])
+def test_the_whole_curve_follows_the_heads_steps(minutes):
+    def factors(settings, steps, minutes):
+        found = []
+        schedule = Schedule(settings, steps, minutes, lambda: len(found), has_head=True)
+        while schedule.position.progress < 1:
+            found.append(schedule.rate_factor())
+            schedule.advance()
+        return found
+
+    # The head gets no more than a fifth of the 60 steps.
+    found = factors(ScheduleSettings(head_steps=40), 60, minutes)
+    assert found[:12] == pytest.approx(np.arange(12, 0, -1) / 12)
+    assert found[12:] == pytest.approx(factors(ScheduleSettings(), 48, minutes and 0.8))
+
+
 def test_layer_decay_and_groups(capsys):
     paths = [
         "m/patches/kernel",

@@ -69,6 +69,25 @@ def test_the_same_command_ends_as_an_undisturbed_run(out, recipe_file, colours, 
     )
 
 
+def test_the_head_trains_alone_at_first_across_a_stop(recipe_file, colours, tmp_path):
+    changes = {"schedule.head_steps": 2, "training.steps": 10, "training.validations": 1}
+    seen = []
+
+    class Watch(keras.callbacks.Callback):
+        def on_train_batch_begin(self, batch, logs=None):
+            seen.append({x.path: x.numpy().tobytes() for x in self.model.trainable_weights})
+
+    kt.train(recipe_file, colours, tmp_path / "calm", overrides=changes, callbacks=[Watch()])
+    moved = [{path for path in now if now[path] != seen[0][path]} for now in seen]
+    assert moved[1] == moved[2] == {"vit/head/kernel", "vit/head/bias"}
+    assert moved[3] == set(seen[0])
+    arguments = recipe_file, colours, tmp_path / "run"
+    with pytest.raises(KeyboardInterrupt):
+        kt.train(*arguments, overrides=changes, callbacks=[after_steps(1, ctrl_c)])
+    kt.train(*arguments, overrides=changes)
+    assert outcome(tmp_path / "run") == outcome(tmp_path / "calm")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["translation", "detection", "segmentation"])
 def test_every_task_resumes_from_packed_data(kind, request, tmp_path):
