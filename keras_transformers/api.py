@@ -186,6 +186,10 @@ def _starting_task(
         splits = run_data.read_splits(kind.open_data(data, settings), skip_bad)
         task = task.for_fine_tuning(model.options, splits[0], settings)
         model = ModelSettings(checkpoint=name, options=model.options)
+        if task.describe().get("labels") == start.describe().get("labels"):
+            # The head is kept, and has nothing to catch up on.
+            schedule = recipe.schedule.model_copy(update={"head_steps": 0})
+            recipe = recipe.model_copy(update={"schedule": schedule})
     elif model.preset is None:
         raise UserError("The recipe needs model.checkpoint or model.preset; or pass --from.")
     else:

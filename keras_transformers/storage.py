@@ -58,12 +58,16 @@ def reading(path: object) -> Iterator[None]:
 
 def exists(path: Path) -> bool:
     """An error where `Path.exists` says no only because the user may not look."""
-    try:
-        return path.exists() or bool(path.stat())
-    except PermissionError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    except OSError, ValueError:
-        return False
+    with reading(path):
+        # Outside the `try`, since a remote file system's failure says nothing of the file.
+        if path.exists():
+            return True
+        try:
+            return bool(path.stat())
+        except PermissionError:
+            raise
+        except OSError, ValueError:
+            return False
 
 
 def check_size(source: object, size: int, limit: int) -> None:

@@ -1,9 +1,10 @@
-"""What the user may not read is an error, and is never taken for absent."""
+"""What cannot be read is an error, and is never taken for absent."""
 
 import errno
 import os
 
 import pytest
+import tensorflow as tf
 
 import keras_transformers as kt
 
@@ -43,3 +44,12 @@ def test_an_unreadable_run_folder_is_not_called_something_else(forbid, run_folde
     forbid(run_folder / "run.json")
     with pytest.raises(kt.UserError, match=r"run\.json: Permission denied"):
         kt.load(run_folder)
+
+
+def test_a_remote_failure_is_not_taken_for_absence(monkeypatch, run_folder):
+    def fail(path):
+        raise tf.errors.UnavailableError(None, None, "try again later")
+
+    monkeypatch.setattr(tf.io.gfile, "exists", fail)
+    with pytest.raises(kt.UserError, match="try again later"):
+        kt.load(f"file://{run_folder}")

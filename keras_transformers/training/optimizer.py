@@ -12,7 +12,7 @@ from keras_transformers.training.muon import Muon
 from keras_transformers.training.recipe import OptimizerSettings, RateGroup
 
 BLOCK_PATH = re.compile(r".*\bblock_\d+/")
-HEAD = "/head/"
+HEAD = "(^|/)head/"
 
 
 def rate_scales(
@@ -99,7 +99,7 @@ class GroupedOptimizer:
     @property
     def has_head(self) -> bool:
         """Whether it trains a layer called `head`, and others too."""
-        return {HEAD in weight.path for weight in self.variables} == {True, False}
+        return {bool(re.search(HEAD, x.path)) for x in self.variables} == {True, False}
 
     def rate(self, peak: float, factor: float) -> float:
         """At a factor of 0, all groups meet at the same least rate, as in SETR's schedule."""

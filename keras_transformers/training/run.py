@@ -132,7 +132,9 @@ def _train(
             verbose=0,
             steps=None,
         )
-        least_steps = 0 if minutes is None else data.validation_cost / VALIDATION_TIME_SHARE
+        # The head's steps are too fast to count.
+        affordable = schedule.head_steps + data.validation_cost / VALIDATION_TIME_SHARE
+        least_steps = 0 if minutes is None else affordable
         trainer = Trainer(
             *(model, steps, head_steps, validation, task.main_score, schedule, averaging, period),
             *(settings.validations, least_steps, checkpoints, workers, hooks, interrupts),

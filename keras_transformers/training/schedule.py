@@ -47,8 +47,10 @@ class Schedule:
         has_head: bool = False,
     ) -> None:
         self.total_steps = total_steps
-        self.head_steps = has_head * min(settings.head_steps, int(MOST_FOR_HEAD * total_steps))
-        self._curve_steps = total_steps - self.head_steps
+        self.head_steps, self._curve_steps = has_head * settings.head_steps, total_steps
+        if minutes is None:
+            self.head_steps = min(self.head_steps, int(MOST_FOR_HEAD * total_steps))
+            self._curve_steps -= self.head_steps
         self.minutes = minutes
         self.position = Position()
         self._decay, self._step_share = settings.decay, settings.step_share

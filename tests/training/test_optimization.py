@@ -6,7 +6,7 @@ import tensorflow as tf
 import keras_transformers as kt
 from keras_transformers.training import muon
 from keras_transformers.training.averaging import Averaging
-from keras_transformers.training.optimizer import rate_scales
+from keras_transformers.training.optimizer import GroupedOptimizer, for_head_alone, rate_scales
 from keras_transformers.training.recipe import (
     OptimizerSettings,
     ScheduleSettings,
@@ -66,8 +66,8 @@ def test_minutes_stretch_the_whole_schedule_from_the_first_step():
     assert factors[-1] == pytest.approx(1 / 90)
 
 
-@pytest.mark.parametrize("minutes", [None, 1])
-def test_the_whole_curve_follows_the_heads_steps(minutes):
+@pytest.mark.parametrize(("minutes", "asked"), [(None, 40), (1, 12)])
+def test_the_whole_curve_follows_the_heads_steps(minutes, asked):
     def factors(settings, steps, minutes):
         found = []
         schedule = Schedule(settings, steps, minutes, lambda: len(found), has_head=True)
@@ -76,10 +76,18 @@ def test_the_whole_curve_follows_the_heads_steps(minutes):
             schedule.advance()
         return found
 
-    # The head gets no more than a fifth of the 60 steps.
-    found = factors(ScheduleSettings(head_steps=40), 60, minutes)
+    # Of a run of steps, the head gets a fifth at most.
+    found = factors(ScheduleSettings(head_steps=asked), 60, minutes)
     assert found[:12] == pytest.approx(np.arange(12, 0, -1) / 12)
     assert found[12:] == pytest.approx(factors(ScheduleSettings(), 48, minutes and 0.8))
+
+
+def test_a_functional_models_head_is_found():
+    features = keras.layers.Dense(2, name="ahead")(inputs := keras.Input((2,)))
+    model = keras.Model(inputs, keras.layers.Dense(3, name="head")(features))
+    assert GroupedOptimizer(model, OptimizerSettings()).has_head
+    alone = GroupedOptimizer(model, for_head_alone(OptimizerSettings()))
+    assert [weight.path for weight in alone.variables] == ["head/kernel", "head/bias"]
 
 
 def test_layer_decay_and_groups(capsys):

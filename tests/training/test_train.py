@@ -156,7 +156,9 @@ def test_new_classes_replace_the_head_and_say_so(
 @pytest.mark.slow
 def test_the_same_classes_keep_the_head(run_folder, recipe_file, colours, tmp_path, capsys):
     overrides = {**SHORT, "optimizer.learning_rate": 1e-9, "data.image_size": [20, 24]}
+    overrides["schedule.head_steps"] = 5
     result = kt.train(recipe_file, colours, tmp_path, start_from=run_folder, overrides=overrides)
+    assert load_recipe(tmp_path / "recipe.yaml").schedule.head_steps == 0
     assert "head" not in capsys.readouterr().err.replace(str(tmp_path), "")
     assert result.model.image_size == kt.load(tmp_path).task.preprocessing.size == (20, 24)
     assert history(tmp_path)[0]["val_top1"] == 1
