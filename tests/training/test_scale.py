@@ -179,3 +179,13 @@ def test_a_job_whose_worker_is_killed_or_stopped_resumes(colours, tmp_path):
     found, expected = (kt.load(x / "last.keras").model.get_weights() for x in (out, calm))
     assert all(map(np.array_equal, found, expected, strict=True))
     assert json.loads((out / "history.jsonl").read_text().splitlines()[-1])["val_top1"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_two_replicas_go_on_from_the_head_to_all_weights(
+    recipe_file, colours, two_replicas, tmp_path, precision
+):
+    changes = {"schedule.head_steps": 5, "training.precision": precision}
+    trained = kt.train(recipe_file, colours, tmp_path, overrides=changes, strategy=two_replicas)
+    assert trained.evaluate(colours)["top1"] == 1
