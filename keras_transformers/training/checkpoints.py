@@ -1,5 +1,6 @@
 """Saves a run's models, and all that it needs to go on as if it had never stopped."""
 
+import dataclasses
 import json
 import shutil
 import time
@@ -133,6 +134,8 @@ class Checkpoints:
             if (stored := arrays[f"variable_{at}"]).shape != tuple(variable.shape):
                 raise refusal
             variable.assign(stored)
+        # A state from before there were steps for the head lacks this.
+        values["position"].setdefault("curve_start", 0.0)
         for name, record in self._records.items():
-            # A field that is newer than the state keeps its default.
-            vars(record).update(values[name])
+            for field in dataclasses.fields(record):
+                setattr(record, field.name, values[name][field.name])
