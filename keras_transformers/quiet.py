@@ -30,6 +30,16 @@ log.propagate = False
 
 
 @contextlib.contextmanager
+def unlogged() -> Iterator[None]:
+    """Drops our own messages."""
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was_disabled
+
+
+@contextlib.contextmanager
 def native_log_hidden() -> Iterator[None]:
     """Discards standard error. Some native code writes there whatever the log level is."""
     if not _HIDE_NATIVE_LOG:

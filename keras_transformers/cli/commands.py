@@ -1,7 +1,6 @@
 """The commands: a thin shell over the Python interface, which loads only when one of them runs."""
 
 import gc
-import itertools
 import json
 import os
 import re
@@ -15,6 +14,7 @@ import keras_transformers as kt
 from keras_transformers.errors import FolderTakenError, UserError
 from keras_transformers.quiet import log
 from keras_transformers.strict_yaml import parse_yaml
+from keras_transformers.training.folder_names import default_folders
 
 app = typer.Typer(
     help="Train, evaluate, explain, export and run Transformer models.",
@@ -242,7 +242,7 @@ def train(
         "overrides": dict(map(_key_and_value, changes or [])),
         "skip_bad_files": skip_bad_files,
     }
-    *unfinished, folder = [out] if out else _default_run_folders(recipe)
+    *unfinished, folder = [out] if out else default_folders(recipe)
     for earlier in unfinished:
         try:
             kt.train(recipe, data, earlier, **options)
@@ -281,18 +281,6 @@ def _key_and_value(change: str) -> tuple[str, Any]:
     if not equals:
         raise UserError(f"--set takes KEY=VALUE, such as training.batch_size=8; got {change!r}.")
     return key.strip(), parse_yaml(value, f"--set {change}")
-
-
-def _default_run_folders(recipe: str) -> list[str]:
-    """The recipe's latest run, if it was cut short, which may be this one; then a new folder."""
-    latest = None
-    for number in itertools.count(1):
-        if not (folder := Path("runs", f"{Path(recipe).stem}-{number}")).exists():
-            break
-        latest = folder
-    return (
-        [str(latest), str(folder)] if latest and (latest / "resume.npz").exists() else [str(folder)]
-    )
 
 
 @app.command()

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_transformers.data.graph_errors import cause_of, file_errors_explained
 from keras_transformers.errors import UserError
-from keras_transformers.quiet import log
+from keras_transformers.quiet import log, unlogged
 from keras_transformers.runtimes.stored_models import model_config, model_from_config
 from keras_transformers.tasks import Task
 from keras_transformers.training.averaging import Averaging
@@ -89,13 +89,15 @@ def _train(
             update={"optimizer": with_literal_groups(recipe.optimizer, model)}
         )
     batch_spec = data.distributed(0, workers).element_spec
-    head_steps = steps = Steps(task, recipe, workers, batch_spec)
+    head_only = steps = Steps(task, recipe, workers, batch_spec)
     state, has_head = steps.optimizer.state, steps.optimizer.has_head
     schedule = Schedule(recipe.schedule, data.total_steps, minutes, has_head=has_head)
     if schedule.head_steps:
         own_recipe = recipe.model_copy(update={"optimizer": for_head_alone(recipe.optimizer)})
-        head_steps = Steps(task, own_recipe, workers, batch_spec)
-        head_steps.loss_scale, state = steps.loss_scale, state + head_steps.optimizer.state
+        # Whatever there is to say of the recipe has just been said.
+        with unlogged():
+            head_only = Steps(task, own_recipe, workers, batch_spec)
+        head_only.loss_scale, state = steps.loss_scale, state + head_only.optimizer.state
     precision = steps.gradients.precision
     validation = None
     if data.validation is not None:
@@ -136,7 +138,7 @@ def _train(
         affordable = schedule.head_steps + data.validation_cost / VALIDATION_TIME_SHARE
         least_steps = 0 if minutes is None else affordable
         trainer = Trainer(
-            *(model, steps, head_steps, validation, task.main_score, schedule, averaging, period),
+            *(model, steps, head_only, validation, task.main_score, schedule, averaging, period),
             *(settings.validations, least_steps, checkpoints, workers, hooks, interrupts),
         )
         trainer.run(itertools.chain([first], batches))

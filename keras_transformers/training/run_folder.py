@@ -29,6 +29,7 @@ from keras_transformers.storage import (
 )
 from keras_transformers.training.data import RunData
 from keras_transformers.training.folder_lock import locked
+from keras_transformers.training.folder_names import STATE_FILE
 from keras_transformers.training.held_out import HeldOut
 from keras_transformers.training.recipe import Recipe, parse_recipe
 from keras_transformers.training.workers import Workers
@@ -42,7 +43,7 @@ class RunFolder:
         self.description = path / "run.json"
         self.best = path / "best.keras"
         self.last = path / "last.keras"
-        self.state = path / "resume.npz"
+        self.state = path / STATE_FILE
         self.history = path / "history.jsonl"
         self.best_scores = path / "best.json"
         self.report = path / "report.html"

@@ -74,18 +74,23 @@ class Schedule:
         """Whether the next step trains the head alone."""
         return self.position.step < self.head_steps
 
-    def advance(self) -> None:
-        """Counts one finished step."""
+    def advance(self, agree: Callable[[float], float] = lambda progress: progress) -> None:
+        """Counts one finished step. `agree` turns this worker's progress into everyone's."""
         at = self.position
         at.step, at.seconds = at.step + 1, self.seconds
         if at.step == (1 if self.minutes else self.head_steps + 1):
             at.first_step_seconds = at.seconds
+        at.progress = agree(self._own_progress())
+        if at.step <= self.head_steps + 1:
+            at.curve_start = at.progress
+
+    def _own_progress(self) -> float:
+        at = self.position
         if self.minutes is None:
-            at.progress = at.step / self.total_steps
-            return
+            return at.step / self.total_steps
         # The first step compiles the graph. It spends the budget, but not the warm-up.
         spent, available = (x - at.first_step_seconds for x in (at.seconds, 60 * self.minutes))
-        at.progress = min(spent / available, 1.0) if available > 0 else 1.0
+        return min(spent / available, 1.0) if available > 0 else 1.0
 
     @property
     def seconds_left(self) -> float | None:
@@ -102,9 +107,7 @@ class Schedule:
         position = self.position
         if self.is_for_head:
             return 1 - position.step / self.head_steps
-        if (step := position.step - self.head_steps) <= 1:
-            # Not in `advance`, after which the workers have yet to agree on the progress.
-            position.curve_start = position.progress
+        step = position.step - self.head_steps
         progress = (position.progress - position.curve_start) / (1 - position.curve_start)
         if self._decay == "inverse_sqrt":
             # Equation 3 of "Attention Is All You Need", whose steps count from 1.

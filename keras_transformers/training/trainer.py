@@ -38,7 +38,7 @@ class Trainer:
 
     model: keras.Model
     steps: Steps
-    head_steps: Steps
+    head_only: Steps
     validation: Validation | None
     main_score: str
     schedule: Schedule
@@ -91,7 +91,7 @@ class Trainer:
 
     def _step(self, batch: Any) -> None:
         period, position = self.period, self.schedule.position
-        steps = self.head_steps if self.schedule.is_for_head else self.steps
+        steps = self.head_only if self.schedule.is_for_head else self.steps
         self.hooks.on_train_batch_begin(number := period.steps)
         with self._changing():
             try:
@@ -101,9 +101,8 @@ class Trainer:
                     f"Training stopped at step {position.step + 1}: {error}. Any checkpoints are "
                     "from before that."
                 ) from None
-            self.schedule.advance()
             # The chief's clock decides, in a run of some minutes.
-            (position.progress,) = self.workers.chiefs([position.progress])
+            self.schedule.advance(agree=lambda progress: self.workers.chiefs([progress])[0])
             period.steps, period.total_loss = number + 1, period.total_loss + logs["loss"]
             if period.steps < self.least_steps:
                 period.end = min(self._next_end(), 1.0)

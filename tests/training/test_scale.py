@@ -148,6 +148,7 @@ def test_a_job_whose_worker_is_killed_or_stopped_resumes(colours, tmp_path):
         "training.steps=120",
         "training.checkpoint_minutes=0.002",
         "model.options.dropout=0.1",
+        "schedule.head_steps=5",
     ]
     changes += ["training.accumulation=2", "training.recompute=true", "training.precision=float16"]
 

@@ -69,8 +69,9 @@ def test_the_same_command_ends_as_an_undisturbed_run(out, recipe_file, colours, 
     )
 
 
-def test_the_head_trains_alone_at_first_across_a_stop(recipe_file, colours, tmp_path):
+def test_the_head_trains_alone_at_first_across_a_stop(recipe_file, colours, tmp_path, capsys):
     changes = {"schedule.head_steps": 2, "training.steps": 10, "training.validations": 1}
+    changes["optimizer.groups"] = [{"match": "misspelt", "rate_scale": 2}]
     seen = []
 
     class Watch(keras.callbacks.Callback):
@@ -78,6 +79,7 @@ def test_the_head_trains_alone_at_first_across_a_stop(recipe_file, colours, tmp_
             seen.append({x.path: x.numpy().tobytes() for x in self.model.trainable_weights})
 
     kt.train(recipe_file, colours, tmp_path / "calm", overrides=changes, callbacks=[Watch()])
+    assert capsys.readouterr().err.count("matches no weight") == 1
     moved = [{path for path in now if now[path] != seen[0][path]} for now in seen]
     assert moved[1] == moved[2] == {"vit/head/kernel", "vit/head/bias"}
     assert moved[3] == set(seen[0])
