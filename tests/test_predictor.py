@@ -51,6 +51,15 @@ def test_every_form_of_input_gives_the_same_result(predictors, tmp_path):
     assert predictors["run"].predict([]) == []
 
 
+def test_a_new_size_or_length_is_not_traced_again(predictors, translator):
+    images = [encode(noise(height, 50 - height)) for height in (9, 20, 33)]
+    sentences = [b"one", b"two three", b"four five six seven"]
+    for predictor, inputs in ((predictors["run"], images), (translator, sentences)):
+        for count in (1, 2, 3):
+            predictor.runtime.serve(inputs[:count])
+        assert predictor.runtime.serving_graph.experimental_get_tracing_count() == 1
+
+
 def test_a_threshold_drops_low_scores(predictors, colours):
     (result,) = predictors["run"].predict(colours / "validation/red/0.jpg", threshold=0.5)
     assert [(entry["id"], entry["label"]) for entry in result["classes"]] == [(2, "red")]

@@ -134,9 +134,7 @@ def _train(
             verbose=0,
             steps=None,
         )
-        # The head's steps are too fast to count.
-        affordable = schedule.head_steps + data.validation_cost / VALIDATION_TIME_SHARE
-        least_steps = 0 if minutes is None else affordable
+        least_steps = 0 if minutes is None else data.validation_cost / VALIDATION_TIME_SHARE
         trainer = Trainer(
             *(model, steps, head_only, validation, task.main_score, schedule, averaging, period),
             *(settings.validations, least_steps, checkpoints, workers, hooks, interrupts),

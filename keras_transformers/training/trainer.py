@@ -104,7 +104,9 @@ class Trainer:
             # The chief's clock decides, in a run of some minutes.
             self.schedule.advance(agree=lambda progress: self.workers.chiefs([progress])[0])
             period.steps, period.total_loss = number + 1, period.total_loss + logs["loss"]
-            if period.steps < self.least_steps:
+            # The head's steps are too fast to count.
+            counted = min(period.steps, max(position.step - self.schedule.head_steps, 0))
+            if counted < self.least_steps:
                 period.end = min(self._next_end(), 1.0)
             self.averaging.after_step(position.progress)
         self.hooks.on_train_batch_end(number, logs)

@@ -197,17 +197,21 @@ def test_length_comes_from_the_data_or_the_clock(recipe_file, colours, tmp_path)
     assert [record["step"] for record in history(tmp_path / "b")] == [1]
 
 
+@pytest.mark.parametrize(
+    ("head_steps", "expected"), [(0, [11, 21]), pytest.param(8, [16, 21], marks=pytest.mark.slow)]
+)
 def test_a_timed_run_leaves_out_validations_that_cost_too_much(
-    recipe_file, colours, tmp_path, monkeypatch
+    recipe_file, colours, tmp_path, monkeypatch, head_steps, expected
 ):
     steps = []
     by_steps = functools.partial(Schedule, clock=lambda: len(steps))
     monkeypatch.setattr("keras_transformers.training.run.Schedule", by_steps)
     tick = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda at, logs: steps.append(at))
-    options = {"overrides": {"training.validations": 4}, "callbacks": [tick]}
+    changes = {"training.validations": 4, "schedule.head_steps": head_steps}
+    options = {"overrides": changes, "callbacks": [tick]}
     kt.train(recipe_file, colours, tmp_path / "run", minutes=21 / 60, **options)
     # The 15 images cost 0.8 steps of 6, which is over a tenth of 5 steps, but not of 10.
-    assert [record["step"] for record in history(tmp_path / "run")] == [11, 21]
+    assert [record["step"] for record in history(tmp_path / "run")] == expected
 
 
 def test_own_batches(recipe_file, colours, tmp_path):
