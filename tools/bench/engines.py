@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from contest import FASTEST_FLOAT
 
 # Or OpenVINO and NNCF would report their use over the network.
 os.environ |= {"CI": "true", "NNCF_CI": "1"}
@@ -68,7 +69,8 @@ def on_openvino(stem: Path) -> Network:
     import openvino
 
     core, requests = openvino.Core(), {}
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "bf16"}
+    precision = {"float32": "f32", "bfloat16": "bf16"}[FASTEST_FLOAT]
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision}
     settings["INFERENCE_NUM_THREADS"] = len(os.sched_getaffinity(0))
 
     def run(pixels: torch.Tensor) -> Sequence[np.ndarray]:

@@ -91,9 +91,13 @@ def run(track: Track, peaks: dict[str, float]) -> None:
             table.extras[heading] = {name: f"{value:.3f}" for name, value in values.items()}
     table.show(f"{family.title}, ms")
     least = scores.get(usual, 0) - photographs.max_drop - 1e-9
-    peers = [x for x in names if not x.startswith(OURS) and scores.get(x, 1) >= least]
+    accurate = [name for name in names if scores.get(name, 1) >= least]
+    peers = [name for name in accurate if not name.startswith(OURS)]
     for ours, target in family.targets.items():
-        table.show_target(ours, peers, target, [("files", 1), *networks])
+        if ours in accurate:
+            table.show_target(ours, peers, target, [("files", 1), *networks])
+        else:
+            print(f"\n{ours} is too far from float32's {photographs.score_name} (MISSED).")
     table.show_float_targets([("files", 1), *networks])
 
 
