@@ -27,5 +27,5 @@ optimizer:
 schedule:
   decay: cosine
   warmup_share: 0.1
-  # A new head has most to learn, and without the blocks' gradients a step is three times as fast.
+  # A new head has most to learn, and its steps do without the blocks' backward pass.
   head_steps: 40

@@ -15,7 +15,7 @@ training:
   average_checkpoints: 5
   average_share: 0.1
 optimizer:
-  # It learns as much as Adam in about half the steps.
+  # It learns more than Adam from each step, which counts most in a short run.
   name: muon
   learning_rate: 2e-3
   weight_decay: 0.1
