@@ -10,6 +10,8 @@ from keras_transformers.training.recipe import ScheduleSettings
 
 # Of a run's steps.
 MOST_FOR_HEAD = 0.2
+# A few steps at the peak rate, with no warm-up, undo more than they teach.
+EASING_STEPS = 20
 DECAYS: dict[str, Callable[[float], float]] = {
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
     "linear": lambda done: 1 - done,
@@ -108,6 +110,12 @@ class Schedule:
         if self.is_for_head:
             return 1 - position.step / self.head_steps
         step = position.step - self.head_steps
+        # The head may leave a timed run so few steps that its warm-up has passed after one.
+        easing = min((step + 1) / EASING_STEPS, 1) if self.minutes and self.head_steps else 1
+        return easing * self._on_curve(step)
+
+    def _on_curve(self, step: int) -> float:
+        position = self.position
         progress = (position.progress - position.curve_start) / (1 - position.curve_start)
         if self._decay == "inverse_sqrt":
             # Equation 3 of "Attention Is All You Need", whose steps count from 1.

@@ -79,7 +79,11 @@ def test_the_whole_curve_follows_the_heads_steps(minutes, asked):
     # Of a run of steps, the head gets a fifth at most.
     found = factors(ScheduleSettings(head_steps=asked), 60, minutes)
     assert found[:12] == pytest.approx(np.arange(12, 0, -1) / 12)
-    assert found[12:] == pytest.approx(factors(ScheduleSettings(), 48, minutes and 0.8))
+    easing = np.minimum(np.arange(1, 49) / 20, 1) if minutes else 1
+    curve = np.array(factors(ScheduleSettings(), 48, minutes and 0.8))
+    assert found[12:] == pytest.approx(easing * curve)
+    # With time for eight more steps, the third would otherwise be at the peak.
+    assert max(factors(ScheduleSettings(head_steps=52), 260, 1)[52:]) < 0.2
 
 
 def test_a_functional_models_head_is_found():

@@ -198,7 +198,7 @@ def test_length_comes_from_the_data_or_the_clock(recipe_file, colours, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("head_steps", "expected"), [(0, [11, 21]), pytest.param(8, [16, 21], marks=pytest.mark.slow)]
+    ("head_steps", "expected"), [(0, [11, 21]), pytest.param(6, [16, 21], marks=pytest.mark.slow)]
 )
 def test_a_timed_run_leaves_out_validations_that_cost_too_much(
     recipe_file, colours, tmp_path, monkeypatch, head_steps, expected
@@ -211,6 +211,7 @@ def test_a_timed_run_leaves_out_validations_that_cost_too_much(
     options = {"overrides": changes, "callbacks": [tick]}
     kt.train(recipe_file, colours, tmp_path / "run", minutes=21 / 60, **options)
     # The 15 images cost 0.8 steps of 6, which is over a tenth of 5 steps, but not of 10.
+    # The head's steps do not count.
     assert [record["step"] for record in history(tmp_path / "run")] == expected
 
 
