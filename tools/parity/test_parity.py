@@ -38,25 +38,34 @@ def check(name, found, expected, tolerance=TOLERANCE):
     assert difference <= tolerance
 
 
-@pytest.mark.parametrize("name", [*PUBLISHED, "vit_pooler", "vit_tanh", "dinov2_swiglu"])
-def test_checkpoints_match_transformers(folder, name):
-    reference = np.load(folder / f"{name}.npz")
-    model = kt.load(PUBLISHED.get(name, folder / name)).model
-    for case in sorted({key.partition("/")[0] for key in reference}):
-        images = reference[f"{case}/images"]
-        check(f"{name}, {case}, outputs", model(images), reference[f"{case}/outputs"])
-        # A few patch tokens of the trained models amplify rounding: transformers in float32 is
-        # further than 1e-4 from itself in float64. That distance is then the limit.
-        limit = max(TOLERANCE, reference[f"{case}/rounding"])
-        label = f"{name}, {case}, tokens (limit {limit:.1e})"
-        check(label, model.encode(images), reference[f"{case}/tokens"], limit)
+@pytest.fixture(scope="module", params=[*PUBLISHED, "vit_pooler", "vit_tanh", "dinov2_swiglu"])
+def checkpoint(folder, request):
+    name = request.param
+    return name, kt.load(PUBLISHED.get(name, folder / name)).model, np.load(folder / f"{name}.npz")
+
+
+@pytest.mark.parametrize("case", ["square", "wide"])
+def test_outputs_match_transformers(checkpoint, case):
+    name, model, reference = checkpoint
+    found = model(reference[f"{case}/images"])
+    check(f"{name}, {case}, outputs", found, reference[f"{case}/outputs"])
+
+
+@pytest.mark.parametrize("case", ["square", "wide"])
+def test_tokens_match_transformers(checkpoint, case):
+    name, model, reference = checkpoint
+    # A few patch tokens of the trained models amplify rounding: transformers in float32 is
+    # further than 1e-4 from itself in float64. That distance is then the limit.
+    limit = max(TOLERANCE, reference[f"{case}/rounding"])
+    found = model.encode(reference[f"{case}/images"])
+    check(f"{name}, {case}, tokens (limit {limit:.1e})", found, reference[f"{case}/tokens"], limit)
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_preprocessing_matches_transformers(folder, name):
     task = kt.load(PUBLISHED[name]).task
     found = task.preprocess(np.array([PHOTOGRAPH.read_bytes()], object))["images"]
-    difference = np.abs(found - np.load(folder / f"{name}.npz")["photograph/images"])
+    difference = np.abs(found - np.load(folder / f"{name}.npz")["square/images"])
     levels = np.round(difference * task.preprocessing.std * 255)
     print(
         f"\n{name}: {np.mean(levels > 0):.2%} of pixel values differ, by up to {levels.max():.0f}",

@@ -46,12 +46,13 @@ def published(hub_id: str, model_class: type, photograph: Image.Image) -> dict:
     processor = hf.AutoImageProcessor.from_pretrained(hub_id)
     pixels = processor(photograph, return_tensors="pt").pixel_values
     wide = nn.functional.interpolate(pixels, (224, 336), mode="bilinear")
-    return outputs_of(model_class.from_pretrained(hub_id), {"photograph": pixels, "wide": wide})
+    return outputs_of(model_class.from_pretrained(hub_id), {"square": pixels, "wide": wide})
 
 
 def saved(model: hf.PreTrainedModel, folder: Path) -> dict:
     randomized(model).save_pretrained(folder, max_shard_size="40KB")
-    return outputs_of(model, {"own": torch.randn(2, 3, 48, 48), "wide": torch.randn(2, 3, 32, 80)})
+    images = {"square": torch.randn(2, 3, 48, 48), "wide": torch.randn(2, 3, 32, 80)}
+    return outputs_of(model, images)
 
 
 def hybrid() -> dict:
