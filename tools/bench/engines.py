@@ -57,10 +57,12 @@ def write_openvino(network: torch.nn.Module, calibration: list[torch.Tensor], st
     import openvino
 
     model = openvino.convert_model(network, example_input=calibration[0])
-    if stem.name.endswith("int8"):
+    if "int8" in stem.name:
         inputs = nncf.Dataset([each.numpy() for each in calibration])
-        kind = nncf.ModelType.TRANSFORMER
-        model = nncf.quantize(model, inputs, model_type=kind, subset_size=len(calibration))
+        options = {"model_type": nncf.ModelType.TRANSFORMER}
+        if stem.name.endswith("backbone"):
+            options = {"ignored_scope": nncf.IgnoredScope(patterns=["^(?!.*backbone).*"])}
+        model = nncf.quantize(model, inputs, subset_size=len(calibration), **options)
     openvino.save_model(model, stem.with_suffix(".xml"), compress_to_fp16=False)
 
 

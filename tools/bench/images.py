@@ -9,6 +9,8 @@ from racing import OUR_FLOATS, OUR_STEP, OURS, PEER_STEP, PYTORCH, Track
 
 ENGINES = ["ONNX Runtime int8", f"OpenVINO {FASTEST_FLOAT}", "OpenVINO int8"]
 MERGED, CALIBRATED = ".tflite int8, merged", ".tflite int8, calibrated"
+# A detector's transformer loses much accuracy in static int8, so an expert would leave it out.
+BACKBONE_ONLY = "OpenVINO int8, backbone"
 COMPILED = f"SavedModel {FASTEST_FLOAT}, XLA"
 
 
@@ -37,13 +39,13 @@ FAMILIES = {
     ),
     "detr": Family(
         *("DETR-R50", Coco, (800, 1066), (360, 480), 4, True),
-        [".tflite int8", CALIBRATED],
+        [BACKBONE_ONLY, ".tflite int8", CALIBRATED],
         {CALIBRATED: 1.4},
         training_batch=2,
     ),
     "deformable": Family(
         *("Deformable DETR-R50", Coco, (800, 1066), (360, 480), 2, False),
-        [COMPILED, ".tflite int8"],
+        [BACKBONE_ONLY, COMPILED, ".tflite int8"],
         {COMPILED: 1.7},
         training_batch=2,
         training_target=3.0,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from contest import SHARED_DATA
-from PIL import Image, ImageOps
+from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -36,7 +36,10 @@ class ImageNet:
 
 
 class Coco:
-    """Each is scaled into one canvas, so that files of one fixed size take them all."""
+    """Each is stretched over one canvas, so that files of one fixed size take them all.
+
+    Padding would need a mask, which the engines' graphs do not take.
+    """
 
     score_name, max_drop = "AP", 0.015
 
@@ -77,15 +80,14 @@ class Coco:
 
 def _written(images: list[dict], whole: dict, source: Path, folder: Path) -> dict:
     folder.mkdir(exist_ok=True)
-    scales = {x["id"]: min(np.divide(CANVAS, (x["width"], x["height"]))) for x in images}
+    scales = {x["id"]: np.divide(CANVAS, (x["width"], x["height"])) for x in images}
     for image in images:
         picture = Image.open(source / image["file_name"]).convert("RGB")
-        padded = ImageOps.pad(picture, CANVAS, color="grey", centering=(0, 0))
-        padded.save(folder / image["file_name"], quality=95)
+        picture.resize(CANVAS).save(folder / image["file_name"], quality=95)
     annotations = [
-        each | {"bbox": [scale * x for x in each["bbox"]], "area": scale**2 * each["area"]}
+        each | {"bbox": [*np.tile(scale, 2) * each["bbox"]], "area": scale.prod() * each["area"]}
         for each in whole["annotations"]
-        if (scale := scales.get(each["image_id"]))
+        if (scale := scales.get(each["image_id"])) is not None
     ]
     sizes = dict(zip(("width", "height"), CANVAS, strict=True))
     return {"images": [image | sizes for image in images], "annotations": annotations}
